@@ -1,0 +1,182 @@
+package policy
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// A Finding is an attempt or an outcome that bears on the stamp.
+type Finding struct {
+	Rule    Rule   `json:"rule"`
+	Stamp   Stamp  `json:"stamp"`
+	Target  string `json:"target"`
+	Process string `json:"process"`
+	Count   int    `json:"count"`
+	// Hint is the flag that would allow it, quoted for a shell; empty if none does.
+	Hint string `json:"hint"`
+	// What describes the target in words, such as "your SSH private key".
+	What string `json:"what,omitempty"`
+	// Line is the line of a snippet that is responsible, from 1.
+	Line int `json:"line,omitempty"`
+}
+
+// Explain words the finding as one sentence.
+func (f *Finding) Explain() string {
+	who, what := "The command", f.Target
+	if f.Process != "" {
+		who = filepath.Base(f.Process)
+	}
+	if f.What != "" {
+		what = f.What
+	}
+	return who + " " + f.Rule.says(what) + "."
+}
+
+// A Note is something that honest tools do in passing. It never changes a stamp.
+type Note struct {
+	Kind    NoteKind `json:"kind"`
+	Target  string   `json:"target"`
+	Process string   `json:"process"`
+	Count   int      `json:"count"`
+}
+
+// NoteKind says why an event is only a note.
+type NoteKind string
+
+// The kinds of note.
+const (
+	Probe       NoteKind = "probe"        // looked for its own configuration, a project root or the machine's name
+	ToolState   NoteKind = "tool_state"   // wrote its own cache or state
+	FeatureTest NoteKind = "feature_test" // tried a system call that the cage lacks
+	Denied      NoteKind = "denied"       // met --deny or --deny-read
+)
+
+// A Process is one command line that ran, and how often.
+type Process struct {
+	Argv  []string `json:"argv"`
+	Count int      `json:"count"`
+}
+
+// Caps on what one run records. Findings are capped by rule, so that a flood
+// of one kind cannot push out another.
+const (
+	maxFindingsPerRule = 100
+	maxNotes           = 200
+	maxProcesses       = 500
+)
+
+// A Judge collects the events of one run. It is safe for concurrent use.
+type Judge struct {
+	profile string
+	onNew   func(Finding)
+
+	mu        sync.Mutex
+	findings  tally[Finding]
+	perRule   map[Rule]int
+	notes     tally[Note]
+	processes tally[Process]
+}
+
+// A tally keeps distinct rows in order of arrival.
+type tally[T Finding | Note | Process] struct {
+	rows    []T
+	index   map[string]int
+	dropped int
+}
+
+// row finds the row for key, adding fresh if there is room; nil means dropped.
+func (t *tally[T]) row(key string, fresh T, room bool) *T {
+	i, ok := t.index[key]
+	if !ok {
+		if !room {
+			t.dropped++
+			return nil
+		}
+		if t.index == nil {
+			t.index = map[string]int{}
+		}
+		i, t.index[key], t.rows = len(t.rows), len(t.rows), append(t.rows, fresh)
+	}
+	return &t.rows[i]
+}
+
+// NewJudge judges under the named profile. onNew, if not nil, hears of each
+// distinct finding once, and must not call the judge.
+func NewJudge(profile string, onNew func(Finding)) *Judge {
+	return &Judge{profile: profile, onNew: onNew, perRule: map[Rule]int{}}
+}
+
+// Find records a finding. The judge sets its stamp and count.
+func (j *Judge) Find(f Finding) {
+	f.Stamp, f.Count = f.Rule.Stamp(j.profile), 0
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	row := j.findings.row(string(f.Rule)+"\x00"+f.Target+"\x00"+f.Process, f, j.perRule[f.Rule] < maxFindingsPerRule)
+	if row == nil {
+		return
+	}
+	if row.Count++; row.Count == 1 {
+		j.perRule[f.Rule]++
+		if j.onNew != nil {
+			j.onNew(*row)
+		}
+	}
+}
+
+// Note records a note.
+func (j *Judge) Note(kind NoteKind, target, process string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	fresh := Note{Kind: kind, Target: target, Process: process}
+	if row := j.notes.row(string(kind)+"\x00"+target+"\x00"+process, fresh, len(j.notes.rows) < maxNotes); row != nil {
+		row.Count++
+	}
+}
+
+// Ran records an executed command line.
+func (j *Judge) Ran(argv []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if row := j.processes.row(strings.Join(argv, "\x00"), Process{Argv: argv}, len(j.processes.rows) < maxProcesses); row != nil {
+		row.Count++
+	}
+}
+
+// A Verdict is the judge's answer at one moment.
+type Verdict struct {
+	Stamp       Stamp
+	Rule        Rule
+	Explanation string
+	// Findings are worst first, then in order of arrival.
+	Findings  []Finding
+	Notes     []Note
+	Processes []Process
+
+	DroppedFindings, DroppedNotes, DroppedProcesses int
+}
+
+// Verdict judges what has been recorded so far.
+func (j *Judge) Verdict() Verdict {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	v := Verdict{
+		Stamp: Passed, Rule: Clean, Explanation: "The command tried nothing that its policy forbids.",
+		Findings:        append([]Finding{}, j.findings.rows...),
+		Notes:           append([]Note{}, j.notes.rows...),
+		Processes:       append([]Process{}, j.processes.rows...),
+		DroppedFindings: j.findings.dropped, DroppedNotes: j.notes.dropped, DroppedProcesses: j.processes.dropped,
+	}
+	slices.SortStableFunc(v.Findings, func(a, b Finding) int { return b.Stamp.rank() - a.Stamp.rank() })
+	if len(v.Findings) > 0 {
+		worst := v.Findings[0]
+		v.Stamp, v.Rule, v.Explanation = worst.Stamp, worst.Rule, worst.Explain()
+	}
+	return v
+}
+
+// Has reports whether the verdict holds a finding under rule.
+func (v *Verdict) Has(rule Rule) bool {
+	return slices.ContainsFunc(v.Findings, func(f Finding) bool { return f.Rule == rule })
+}

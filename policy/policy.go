@@ -1,0 +1,63 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// The built-in profiles.
+const (
+	DefaultProfile = "default"
+	SnippetProfile = "snippet"
+)
+
+// Policy is everything that a user chose for one run. The zero value grants
+// nothing and leaves each limit at its default ceiling.
+type Policy struct {
+	Profile string `json:"-"`
+
+	// Paths are as typed until Anchor makes them absolute.
+	AllowRead    []string `json:"allow_read,omitempty"`
+	AllowWrite   []string `json:"allow_write,omitempty"`
+	DenyRead     []string `json:"deny_read,omitempty"`
+	Env          []string `json:"env,omitempty"`
+	AllowCommand []string `json:"allow_command,omitempty"`
+
+	Allow   []string `json:"allow,omitempty"`
+	Deny    []string `json:"deny,omitempty"`
+	Publish []string `json:"publish,omitempty"`
+	Secrets []string `json:"secrets,omitempty"`
+
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
+	Memory  int64         `json:"memory_bytes,omitempty"`
+	CPUs    float64       `json:"cpus,omitempty"`
+	Pids    int64         `json:"pids,omitempty"`
+	Disk    int64         `json:"disk_bytes,omitempty"`
+
+	Hold          bool     `json:"hold,omitempty"`
+	LockDeps      bool     `json:"lock_deps,omitempty"`
+	AllowOnly     []string `json:"allow_only,omitempty"`
+	AllowOverride []string `json:"allow_override,omitempty"`
+}
+
+// Digest identifies the settings: equal settings give equal digests.
+func (p *Policy) Digest() string {
+	data, _ := json.Marshal(p) // plain fields with finite numbers always marshal
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+// A UsageError is the user's to fix: a bad flag, file or grant. The command
+// never starts, and cagerun exits 2.
+type UsageError struct{ Err error }
+
+func (e *UsageError) Error() string { return e.Err.Error() }
+func (e *UsageError) Unwrap() error { return e.Err }
+
+// Usagef formats a UsageError as fmt.Errorf does.
+func Usagef(format string, args ...any) error {
+	return &UsageError{Err: fmt.Errorf(format, args...)}
+}

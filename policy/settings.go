@@ -1,0 +1,152 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	units "github.com/docker/go-units"
+)
+
+// A Setting is one flag, and the configuration key of the same name.
+type Setting struct {
+	Name string
+	// Arg names the value in help; it is empty for a switch.
+	Arg  string
+	Help string
+	// List settings add a value each time they are set; others replace it.
+	List bool
+	Set  func(p *Policy, value string) error
+}
+
+// Settings is the one table behind flags, the configuration file and profiles.
+func Settings() []Setting {
+	return []Setting{
+		list("allow-read", "PATH", "let the command read PATH", func(p *Policy) *[]string { return &p.AllowRead }),
+		list("allow-write", "PATH", "let the command change PATH, staged like the workspace", func(p *Policy) *[]string { return &p.AllowWrite }),
+		list("deny-read", "PATH", "hide PATH, and make attempts on it notes", func(p *Policy) *[]string { return &p.DenyRead }),
+		list("env", "NAME[=VALUE]", "pass or set an environment variable", func(p *Policy) *[]string { return &p.Env }),
+		list("allow-command", "NAME", "allow only the command itself and the named programs", func(p *Policy) *[]string { return &p.AllowCommand }),
+
+		list("allow", "DEST", "allow a host, address, URL prefix or preset (pip, npm, go, cargo, github)", func(p *Policy) *[]string { return &p.Allow }),
+		list("deny", "DEST", "refuse a destination, and make attempts on it notes", func(p *Policy) *[]string { return &p.Deny }),
+		list("publish", "[HOSTPORT:]PORT", "reach a port of the cage from the host's loopback", func(p *Policy) *[]string { return &p.Publish }),
+		list("secret", "NAME[=@FILE][@HOST]", "grant a secret as /run/secrets/NAME, or only to HOST", func(p *Policy) *[]string { return &p.Secrets }),
+
+		scalar("timeout", "DURATION", "stop the command after this long, such as 90s or 10m", parseTimeout, func(p *Policy) *time.Duration { return &p.Timeout }),
+		scalar("memory", "SIZE", "limit memory, such as 512m or 2g", parseSize, func(p *Policy) *int64 { return &p.Memory }),
+		scalar("cpus", "N", "limit processor time to N cores", parseCPUs, func(p *Policy) *float64 { return &p.CPUs }),
+		scalar("pids", "N", "limit processes and threads", parsePids, func(p *Policy) *int64 { return &p.Pids }),
+		scalar("disk", "SIZE", "limit what the command may write, such as 5g", parseSize, func(p *Policy) *int64 { return &p.Disk }),
+
+		scalar("hold", "", "keep changes waiting for approve, even when PASSED", parseSwitch, func(p *Policy) *bool { return &p.Hold }),
+		scalar("lock-deps", "", "freeze lockfiles and dependency manifests", parseSwitch, func(p *Policy) *bool { return &p.LockDeps }),
+		list("allow-only", "GLOB", "revert changes outside GLOB", func(p *Policy) *[]string { return &p.AllowOnly }),
+		list("allow-override", "PATH", "keep changes to one protected path, and announce it", func(p *Policy) *[]string { return &p.AllowOverride }),
+	}
+}
+
+func list(name, arg, help string, field func(*Policy) *[]string) Setting {
+	return Setting{Name: name, Arg: arg, Help: help, List: true, Set: func(p *Policy, value string) error {
+		if value == "" || strings.ContainsRune(value, 0) {
+			return fmt.Errorf("give a %s", arg)
+		}
+		*field(p) = append(*field(p), value)
+		return nil
+	}}
+}
+
+func scalar[T comparable](name, arg, help string, parse func(string) (T, error), field func(*Policy) *T) Setting {
+	return Setting{Name: name, Arg: arg, Help: help, Set: func(p *Policy, value string) error {
+		v, err := parse(strings.TrimSpace(value))
+		if err == nil {
+			*field(p) = v
+		}
+		return err
+	}}
+}
+
+func parseSwitch(s string) (bool, error) {
+	v, err := strconv.ParseBool(s)
+	if err != nil {
+		return false, errors.New("give true or false")
+	}
+	return v, nil
+}
+
+// parseTimeout reads a bare number as seconds, as timeout(1) does.
+func parseTimeout(s string) (time.Duration, error) {
+	s = strings.ToLower(strings.ReplaceAll(s, " ", ""))
+	if _, err := strconv.ParseFloat(s, 64); err == nil {
+		s += "s"
+	}
+	d, err := time.ParseDuration(s)
+	if err != nil || d <= 0 {
+		return 0, errors.New("give a positive duration such as 90s, 10m or 1h30m")
+	}
+	return d, nil
+}
+
+// parseSize refuses less than 1 MiB: "512" is far more often a forgotten unit
+// than a wish for 512 bytes.
+func parseSize(s string) (int64, error) {
+	if strings.HasSuffix(s, "i") { // Kubernetes writes 2Gi
+		s += "B"
+	}
+	n, err := units.RAMInBytes(s)
+	if err != nil || n < units.MiB || n > 1024*units.PiB {
+		return 0, errors.New("give a size of at least 1m, such as 512m or 2g")
+	}
+	return n, nil
+}
+
+// Size prints a byte count for people.
+func Size(n int64) string { return units.BytesSize(float64(n)) }
+
+func parseCPUs(s string) (float64, error) {
+	n, err := strconv.ParseFloat(s, 64)
+	if err != nil || math.IsNaN(n) || n < 0.01 || n > 1<<16 {
+		return 0, errors.New("give a number of cores of at least 0.01, such as 2 or 0.5")
+	}
+	return n, nil
+}
+
+func parsePids(s string) (int64, error) {
+	const pidMax = 1 << 22 // PID_MAX_LIMIT
+	n, err := strconv.ParseInt(s, 10, 64)
+	if err != nil || n < 1 || n > pidMax {
+		return 0, fmt.Errorf("give a whole number from 1 to %d", pidMax)
+	}
+	return n, nil
+}
+
+// Anchor makes the granted and denied paths absolute: "~" is home, and a
+// relative path starts at dir.
+func (p *Policy) Anchor(dir, home string) {
+	for _, paths := range [][]string{p.AllowRead, p.AllowWrite, p.DenyRead} {
+		for i, path := range paths {
+			paths[i] = Absolute(path, dir, home)
+		}
+	}
+}
+
+// Absolute resolves a path as typed by a user in dir, without following links.
+func Absolute(path, dir, home string) string {
+	switch {
+	case path == "~" || strings.HasPrefix(path, "~/"):
+		return filepath.Join(home, path[1:])
+	case filepath.IsAbs(path):
+		return filepath.Clean(path)
+	default:
+		return filepath.Join(dir, path)
+	}
+}
+
+// Within reports whether the clean path is dir or lies below it.
+func Within(path, dir string) bool {
+	return strings.HasPrefix(path, dir) && (len(path) == len(dir) || dir == "/" || path[len(dir)] == '/')
+}

@@ -1,0 +1,177 @@
+// Package receipt records what a run tried, and keeps those records in a
+// signed, hash-chained log. It shows that a record was changed; it cannot stop
+// the key's owner from writing a new log.
+package receipt
+
+import (
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"cagerun/policy"
+)
+
+// Schema names the format of a receipt.
+const Schema = "cagerun.receipt.v1"
+
+// Kind says what a receipt records.
+type Kind string
+
+// The kinds of receipt.
+const (
+	KindRun      Kind = "run"
+	KindCheck    Kind = "check"
+	KindApproval Kind = "approval"
+)
+
+// A Receipt is one record of the log.
+type Receipt struct {
+	Schema      string       `json:"schema"`
+	ID          string       `json:"receipt_id"`
+	Timestamp   string       `json:"timestamp_utc"`
+	Kind        Kind         `json:"kind"`
+	Stamp       policy.Stamp `json:"stamp"`
+	Rule        policy.Rule  `json:"policy_rule"`
+	Explanation string       `json:"explanation"`
+	Replay      string       `json:"replay"`
+	Command     []string     `json:"command"`
+	Directory   string       `json:"directory"`
+	Workspace   string       `json:"workspace"`
+	Exit        Exit         `json:"exit"`
+
+	Findings    []policy.Finding `json:"findings"`
+	Notes       []policy.Note    `json:"notes"`
+	Processes   []policy.Process `json:"processes"`
+	Connections []Connection     `json:"connections"`
+	Changes     []Change         `json:"changes"`
+	Outputs     []Output         `json:"outputs"`
+	Overrides   []string         `json:"overrides"`
+	Dropped     Dropped          `json:"dropped"`
+
+	Usage  Usage  `json:"usage"`
+	Tier   Tier   `json:"cage_tier"`
+	Policy Policy `json:"policy"`
+
+	// A check adds the snippet's output, hash and language.
+	CageOutput   *string `json:"cage_output,omitempty"`
+	SourceSHA256 string  `json:"source_sha256,omitempty"`
+	Language     string  `json:"language,omitempty"`
+	// An approval names the receipt that it approves.
+	Approves string `json:"approves,omitempty"`
+}
+
+// New starts a receipt with a fresh id.
+func New(kind Kind, now time.Time) *Receipt {
+	var random [4]byte
+	_, _ = rand.Read(random[:]) // never fails: crypto/rand ends the program instead
+	now = now.UTC()
+	id := fmt.Sprintf("CR-%s-%X", now.Format("20060102-150405"), random)
+	return &Receipt{Schema: Schema, ID: id, Timestamp: now.Format(time.RFC3339), Kind: kind, Replay: "cagerun replay " + id}
+}
+
+// Record copies a verdict into the receipt.
+func (r *Receipt) Record(v policy.Verdict) {
+	r.Stamp, r.Rule, r.Explanation = v.Stamp, v.Rule, v.Explanation
+	r.Findings, r.Notes, r.Processes = v.Findings, v.Notes, v.Processes
+	r.Dropped.Findings, r.Dropped.Notes, r.Dropped.Processes = v.DroppedFindings, v.DroppedNotes, v.DroppedProcesses
+}
+
+// Exit says how the command ended. Code is null after a signal, and Signal,
+// a name such as "SIGTERM", is null otherwise.
+type Exit struct {
+	Code   *int    `json:"code"`
+	Signal *string `json:"signal"`
+	Reason Reason  `json:"reason"`
+}
+
+// Reason is why a command ended.
+type Reason string
+
+// The reasons.
+const (
+	Exited      Reason = "exited"
+	Signalled   Reason = "signal"
+	TimedOut    Reason = "timeout"
+	OutOfMemory Reason = "out_of_memory"
+	Interrupted Reason = "interrupted"
+)
+
+// A Connection sums the traffic to one allowed host and port.
+type Connection struct {
+	Host     string `json:"host"`
+	Port     int    `json:"port"`
+	BytesOut int64  `json:"bytes_out"`
+	BytesIn  int64  `json:"bytes_in"`
+}
+
+// A Change is one path that the command changed. Path is relative to the
+// workspace, or absolute outside it.
+type Change struct {
+	Path       string       `json:"path"`
+	Kind       ChangeKind   `json:"kind"`
+	Rule       *policy.Rule `json:"rule"`
+	Outcome    Outcome      `json:"outcome"`
+	Overridden bool         `json:"overridden"`
+	Before     *string      `json:"sha256_before"`
+	After      *string      `json:"sha256_after"`
+}
+
+// ChangeKind says what happened to a path.
+type ChangeKind string
+
+// The kinds of change.
+const (
+	Added    ChangeKind = "added"
+	Modified ChangeKind = "modified"
+	Deleted  ChangeKind = "deleted"
+)
+
+// Outcome says what became of a change.
+type Outcome string
+
+// The outcomes.
+const (
+	Applied  Outcome = "applied"
+	Held     Outcome = "held"
+	Withheld Outcome = "withheld"
+	Reverted Outcome = "reverted"
+)
+
+// An Output is one collected file.
+type Output struct {
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// Dropped counts what each capped list left out.
+type Dropped struct {
+	Findings    int `json:"findings"`
+	Notes       int `json:"notes"`
+	Processes   int `json:"processes"`
+	Connections int `json:"connections"`
+	Changes     int `json:"changes"`
+}
+
+// Usage is what the command consumed.
+type Usage struct {
+	WallMS     int64 `json:"wall_ms"`
+	CPUMS      int64 `json:"cpu_ms"`
+	MemoryPeak int64 `json:"memory_peak_bytes"`
+}
+
+// Tier states the mechanisms that were in force.
+type Tier struct {
+	Witness   string `json:"witness"`   // tripwire, syscalls or tripwire_only
+	Limits    string `json:"limits"`    // cgroup2, cgroup1 or watchdog
+	Disk      string `json:"disk"`      // watchdog
+	Workspace string `json:"workspace"` // staged, copy, scratch or none
+	Rootless  bool   `json:"rootless"`
+}
+
+// Policy is the policy of a run, whole enough to replay it.
+type Policy struct {
+	Profile  string        `json:"profile"`
+	SHA256   string        `json:"sha256"`
+	Settings policy.Policy `json:"settings"`
+}
