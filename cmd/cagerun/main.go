@@ -1,0 +1,64 @@
+// Command cagerun runs unreviewed code in a cage and prints a receipt of what
+// it tried to do. This package only parses arguments and prints results.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+)
+
+// cagerun's own exit statuses.
+const (
+	statusUsage   = 2
+	statusBlocked = 3
+	statusNoCage  = 125
+)
+
+// An exitStatus ends the program with that status and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func subcommands() []*cobra.Command {
+	return []*cobra.Command{
+		versionCommand(),
+	}
+}
+
+func main() {
+	root := cageCommand()
+	root.AddCommand(subcommands()...)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	// Cobra rejects flags and arguments before this hook runs.
+	parsed := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+
+	cmd, err := root.ExecuteC()
+	if err != nil && !parsed {
+		err = policy.Usagef("%w\nsee '%s --help'", err, cmd.CommandPath())
+	}
+	os.Exit(report(err))
+}
+
+// report prints err, if it has a message, and gives the exit status for it.
+func report(err error) int {
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	for line := range strings.Lines(err.Error()) {
+		warnf("%s", strings.TrimSuffix(line, "\n"))
+	}
+	if _, ok := errors.AsType[*policy.UsageError](err); ok {
+		return statusUsage
+	}
+	return statusNoCage
+}

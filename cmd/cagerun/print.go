@@ -1,0 +1,119 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+)
+
+func jsonFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("json", false, "print JSON")
+}
+
+func printJSON[T any](value T) error { return writeJSON(os.Stdout, value) }
+
+func writeJSON[T any](w io.Writer, value T) error {
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	return enc.Encode(value)
+}
+
+// warnf prints one line on stderr, with control characters escaped.
+func warnf(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "cagerun: "+policy.Printable(fmt.Sprintf(format, args...)))
+}
+
+// stampWord gives the stamp as a word, coloured only where out is a terminal.
+func stampWord(out *os.File, stamp policy.Stamp) string {
+	word := policy.Printable(string(stamp))
+	if os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(out.Fd())) {
+		return word
+	}
+	colour := "31"
+	switch stamp {
+	case policy.Passed:
+		colour = "32"
+	case policy.Held:
+		colour = "33"
+	case policy.Blocked:
+	}
+	return "\x1b[1;" + colour + "m" + word + "\x1b[0m"
+}
+
+// printSummary tells a person how a run was judged: one line when it PASSED.
+func printSummary(out *os.File, r *receipt.Receipt) {
+	stamp, changes := stampWord(out, r.Stamp), changeSummary(r)
+	for _, path := range r.Overrides {
+		fmt.Fprintf(out, "cagerun: OVERRIDE %s\n", policy.Printable(path))
+	}
+	if r.Stamp == policy.Passed {
+		if changes != "" {
+			changes = " (" + changes + ")"
+		}
+		fmt.Fprintf(out, "cagerun: %s %s%s\n", stamp, r.ID, changes)
+		return
+	}
+	fmt.Fprintf(out, "cagerun: %s %s: %s\n", stamp, r.Rule, policy.Printable(r.Explanation))
+	for i := range r.Findings {
+		printFinding(out, &r.Findings[i])
+	}
+	if r.Dropped.Findings > 0 {
+		fmt.Fprintf(out, "  and %d more attempts\n", r.Dropped.Findings)
+	}
+	if changes != "" {
+		fmt.Fprintf(out, "  %s\n", changes)
+	}
+	fmt.Fprintf(out, "  receipt %s\n", r.ID)
+}
+
+func printFinding(out *os.File, f *policy.Finding) {
+	line := fmt.Sprintf("%s  %s", f.Rule, f.Target)
+	if f.Line > 0 {
+		line += fmt.Sprintf("  on line %d", f.Line)
+	}
+	if f.Process != "" {
+		line += "  by " + f.Process
+	}
+	if f.Count > 1 {
+		line += fmt.Sprintf("  (%d times)", f.Count)
+	}
+	fmt.Fprintf(out, "  %s %s\n", stampWord(out, f.Stamp), policy.Printable(line))
+	if f.Hint != "" {
+		fmt.Fprintf(out, "    allow with: %s\n", policy.Printable(f.Hint))
+	}
+}
+
+// changeSummary counts the changes by outcome, and names the next step for
+// those that did not reach the tree.
+func changeSummary(r *receipt.Receipt) string {
+	counts := map[receipt.Outcome]int{}
+	for i := range r.Changes {
+		counts[r.Changes[i].Outcome]++
+	}
+	summary := ""
+	for _, outcome := range []receipt.Outcome{receipt.Applied, receipt.Held, receipt.Withheld, receipt.Reverted} {
+		if counts[outcome] > 0 {
+			summary += fmt.Sprintf(", %d %s", counts[outcome], outcome)
+		}
+	}
+	if summary == "" {
+		return ""
+	}
+	if r.Dropped.Changes > 0 {
+		summary += fmt.Sprintf(" and %d more", r.Dropped.Changes)
+	}
+	switch {
+	case counts[receipt.Held] > 0:
+		summary += "; keep them with: cagerun approve " + r.ID
+	case counts[receipt.Withheld]+counts[receipt.Reverted] > 0:
+		summary += "; see them with: cagerun diff " + r.ID
+	}
+	return "changes:" + summary[1:]
+}

@@ -1,0 +1,25 @@
+package main
+
+import (
+	"fmt"
+	goruntime "runtime"
+
+	"github.com/spf13/cobra"
+)
+
+// version is set by the linker for a release.
+var version = "devel"
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		platform := goruntime.GOOS + "/" + goruntime.GOARCH
+		if *asJSON {
+			return printJSON(map[string]string{"version": version, "go": goruntime.Version(), "platform": platform})
+		}
+		_, err := fmt.Printf("cagerun %s (%s, %s)\n", version, goruntime.Version(), platform)
+		return err
+	}
+	return cmd
+}
