@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"cagerun/scripts/testenv"
+)
+
+// suiteDir holds the binary and every fixture.
+var suiteDir string
+
+func TestMain(m *testing.M) {
+	var err error
+	if suiteDir, err = testenv.TempDir(); err != nil {
+		fmt.Fprintln(os.Stderr, "make the fixture directory:", err)
+		os.Exit(1)
+	}
+	status := m.Run()
+	if err := testenv.RemoveAll(suiteDir); err != nil {
+		fmt.Fprintln(os.Stderr, "remove the fixtures:", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+// binary puts cagerun where every identity can run it. Another process writes
+// the file: one forked while this process held it open would cause ETXTBSY.
+var binary = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(suiteDir, "bin", "cagerun")
+	cmd := exec.Command("go", "build", "-tags", "seccomp runc_nocriu netgo osusergo",
+		"-ldflags", "-linkmode external -extldflags -static", "-o", path, "cagerun/cmd/cagerun")
+	if given := os.Getenv("CAGERUN_TEST_BINARY"); given != "" {
+		cmd = exec.Command("install", "-D", given, path)
+	}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return path, nil
+})
+
+// A cast chooses among the identities. Started by an ordinary user there is
+// one, and only rootOnly leaves it out.
+type cast func(id testenv.Identity) bool
+
+func everyone(testenv.Identity) bool         { return true }
+func rootAndUser(id testenv.Identity) bool   { return id.FUSE || !testenv.Privileged() }
+func bothWitnesses(id testenv.Identity) bool { return !id.Root() }
+func oneUser(id testenv.Identity) bool       { return rootAndUser(id) && !id.Root() }
+func rootOnly(id testenv.Identity) bool      { return id.Root() }
+
+// eachIdentity runs test once for each chosen identity, all in parallel.
+func eachIdentity(t *testing.T, chosen cast, test func(t *testing.T, id testenv.Identity)) {
+	t.Helper()
+	t.Parallel()
+	ran := false
+	for _, id := range testenv.Identities() {
+		if chosen(id) {
+			ran = true
+			t.Run(id.String(), func(t *testing.T) {
+				t.Parallel()
+				test(t, id)
+			})
+		}
+	}
+	if !ran {
+		t.Skip("needs to be started by root")
+	}
+}
+
+// each runs test on a fresh host for each chosen identity. It calls t.Parallel.
+func each(t *testing.T, chosen cast, test func(t *testing.T, h *host)) {
+	t.Helper()
+	eachIdentity(t, chosen, func(t *testing.T, id testenv.Identity) { test(t, newHost(t, id, suiteDir)) })
+}
+
+// check fails the test on an error.
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
