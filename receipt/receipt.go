@@ -58,6 +58,21 @@ type Receipt struct {
 	Language     string  `json:"language,omitempty"`
 	// An approval names the receipt that it approves.
 	Approves string `json:"approves,omitempty"`
+
+	// Append fills in the rest. Redacted names the fields that lost text.
+	Redacted []string `json:"redacted"`
+	Chain    Chain    `json:"chain"`
+	// Signature must stay last: it covers all that comes before it.
+	Signature string `json:"signature,omitempty"`
+
+	signed []byte
+}
+
+// Chain places a receipt in its log.
+type Chain struct {
+	Sequence uint64 `json:"sequence"` // from 1
+	Previous string `json:"previous"` // SHA-256 of the line before, or of the key
+	Key      string `json:"key"`      // the log's Ed25519 public key
 }
 
 // New starts a receipt with a fresh id.

@@ -1,0 +1,148 @@
+package receipt
+
+import (
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"cagerun/policy"
+)
+
+// A cleaner makes a receipt fit to store. It replaces the lists that it
+// changes, because the caller may share them.
+type cleaner struct {
+	redactor *Redactor
+	redacted []string
+}
+
+// clean redacts and escapes all free text, and leaves no list nil.
+func (r *Receipt) clean(x *Redactor) {
+	c := &cleaner{redactor: x, redacted: []string{}}
+	c.text("explanation", &r.Explanation)
+	c.args("command", &r.Command)
+	c.text("directory", &r.Directory)
+	c.text("workspace", &r.Workspace)
+	each(&r.Findings, func(f *policy.Finding) { c.text("findings", &f.Target, &f.Process, &f.Hint, &f.What) })
+	each(&r.Notes, func(n *policy.Note) { c.text("notes", &n.Target, &n.Process) })
+	each(&r.Processes, func(p *policy.Process) { c.args("processes", &p.Argv) })
+	each(&r.Connections, func(n *Connection) { c.text("connections", &n.Host) })
+	each(&r.Changes, func(n *Change) { c.text("changes", &n.Path) })
+	each(&r.Outputs, func(o *Output) { c.text("outputs", &o.Path) })
+	c.args("overrides", &r.Overrides)
+	c.text("policy", &r.Policy.Profile)
+	for _, list := range lists(&r.Policy.Settings) {
+		switch {
+		case len(*list) == 0:
+		case list == &r.Policy.Settings.Secrets: // NAME=@FILE says where a secret is
+			each(list, func(s *string) { c.set("policy", s, x.redact(*s, nil)) })
+		default:
+			c.args("policy", list)
+		}
+	}
+	if r.CageOutput != nil {
+		r.CageOutput = new(*r.CageOutput)
+		c.text("cage_output", r.CageOutput)
+	}
+	r.Redacted = c.redacted
+}
+
+// lists gives all the free text of a policy.
+func lists(p *policy.Policy) []*[]string {
+	return []*[]string{
+		&p.AllowRead, &p.AllowWrite, &p.DenyRead, &p.Env, &p.AllowCommand,
+		&p.Allow, &p.Deny, &p.Publish, &p.Secrets, &p.AllowOnly, &p.AllowOverride,
+	}
+}
+
+// each replaces a list by a copy that is never nil, and edits every row.
+func each[T any](list *[]T, edit func(*T)) {
+	*list = append([]T{}, *list...)
+	for i := range *list {
+		edit(&(*list)[i])
+	}
+}
+
+func (c *cleaner) text(field string, texts ...*string) {
+	for _, text := range texts {
+		c.set(field, text, c.redactor.Text(*text))
+	}
+}
+
+func (c *cleaner) args(field string, args *[]string) {
+	safe := c.redactor.Args(*args)
+	for i, arg := range *args {
+		c.set(field, &arg, safe[i])
+		safe[i] = arg
+	}
+	*args = safe
+}
+
+func (c *cleaner) set(field string, text *string, safe string) {
+	if safe != *text && !slices.Contains(c.redacted, field) {
+		c.redacted = append(c.redacted, field)
+	}
+	*text = escape(safe)
+}
+
+const escapeMark = string(utf8.RuneError)
+
+// escape fits any bytes into JSON without making two names one: each invalid
+// byte, and each byte of a real U+FFFD, becomes U+FFFD and two hex digits.
+func escape(text string) string {
+	if utf8.ValidString(text) && !strings.Contains(text, escapeMark) {
+		return text
+	}
+	var out []byte
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if r == utf8.RuneError {
+			out, size = fmt.Appendf(out, "%s%02x", escapeMark, text[0]), 1
+		} else {
+			out = append(out, text[:size]...)
+		}
+		text = text[size:]
+	}
+	return string(out)
+}
+
+// Original gives back the bytes of a recorded path or argument that was not
+// valid UTF-8. Other text it returns unchanged.
+func Original(text string) string {
+	parts := strings.Split(text, escapeMark)
+	for i, part := range parts[1:] {
+		if b, err := hex.DecodeString(part[:min(2, len(part))]); err == nil && len(b) == 1 {
+			parts[i+1] = string(b) + part[2:]
+		} else {
+			parts[i+1] = escapeMark + part
+		}
+	}
+	return strings.Join(parts, "")
+}
+
+// An Invocation is what was asked for in one run.
+type Invocation struct {
+	Command   []string
+	Directory string
+	Policy    policy.Policy
+}
+
+// Invocation gives the exact command, directory and policy of the run. It
+// fails when redaction took part of them, since that would be another run.
+func (r *Receipt) Invocation() (Invocation, error) {
+	for _, field := range []string{"command", "directory", "policy"} {
+		if slices.Contains(r.Redacted, field) {
+			return Invocation{}, policy.Usagef("the %s of %s held a secret, which was not recorded; "+
+				"to keep a run replayable, pass secrets with --secret NAME or --env NAME", field, r.ID)
+		}
+	}
+	in := Invocation{Command: r.Command, Directory: Original(r.Directory), Policy: r.Policy.Settings}
+	in.Policy.Profile = Original(r.Policy.Profile)
+	for _, list := range append(lists(&in.Policy), &in.Command) {
+		if len(*list) > 0 {
+			each(list, func(s *string) { *s = Original(*s) })
+		}
+	}
+	return in, nil
+}

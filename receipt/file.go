@@ -1,0 +1,109 @@
+package receipt
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"cagerun/policy"
+)
+
+// WriteFile saves an appended receipt as indented JSON that only its owner can
+// read. path may also name a pipe, a terminal or /dev/stderr.
+func (r *Receipt) WriteFile(path string) error {
+	data, err := Indent(r.signed)
+	if err == nil {
+		err = writePrivate(path, data)
+	}
+	if err != nil {
+		return fmt.Errorf("write the receipt to %q: %w", path, err)
+	}
+	return nil
+}
+
+func writePrivate(path string, data []byte) error {
+	// Opening /dev/stderr anew would fail on a socket, and wipe a redirected log.
+	if target, err := os.Stat(path); err == nil {
+		for _, stream := range []*os.File{os.Stderr, os.Stdout} {
+			if info, err := stream.Stat(); err == nil && os.SameFile(info, target) {
+				_, err = stream.Write(data)
+				return err
+			}
+		}
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	info, err := f.Stat()
+	if err == nil && info.Mode().IsRegular() && info.Mode().Perm()&0o077 != 0 {
+		err = f.Chmod(0o600)
+	}
+	if err == nil {
+		_, err = f.Write(data)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// Indent lays out JSON for a file or a terminal. It escapes the controls that
+// JSON lets through, such as U+009B and the bidirectional overrides.
+func Indent(compact []byte) ([]byte, error) {
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, compact, "", "  "); err != nil {
+		return nil, err
+	}
+	out := make([]byte, 0, indented.Len()+1)
+	for _, r := range indented.String() {
+		if r < 0x7f || unicode.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return append(out, '\n'), nil
+}
+
+// ReadFile reads a receipt from a file, and checks that public signed it.
+func ReadFile(path string, public ed25519.PublicKey) (*Receipt, error) {
+	data, err := readLimited(path)
+	if errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.EINVAL) {
+		err = fs.ErrNotExist
+	}
+	if err == nil {
+		data, err = canonical(data)
+	}
+	if err == nil && !bytes.Contains(data, []byte(`"cagerun.receipt.`)) {
+		err = errors.New("it is other JSON")
+	}
+	if err != nil {
+		return nil, policy.Usagef("read %q as a receipt: %w", path, err)
+	}
+	r, err := open(data, public)
+	if err != nil {
+		return nil, fmt.Errorf("the receipt in %q %w", path, err)
+	}
+	return r, nil
+}
+
+func readLimited(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if len(data) > maxSize {
+		err = fmt.Errorf("it is larger than %d MiB", maxSize>>20)
+	}
+	return data, errors.Join(err, f.Close())
+}
