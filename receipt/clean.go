@@ -45,6 +45,11 @@ func (r *Receipt) clean(x *Redactor) {
 		r.CageOutput = new(*r.CageOutput)
 		c.text("cage_output", r.CageOutput)
 	}
+	c.text("source", &r.Source)
+	if r.ModelExplanation != nil {
+		r.ModelExplanation = new(*r.ModelExplanation)
+		c.text("model_explanation", &r.ModelExplanation.Model, &r.ModelExplanation.Text)
+	}
 	r.Redacted = c.redacted
 }
 
@@ -126,18 +131,19 @@ type Invocation struct {
 	Command   []string
 	Directory string
 	Policy    policy.Policy
+	Source    string // of a check
 }
 
 // Invocation gives the exact command, directory and policy of the run. It
 // fails when redaction took part of them, since that would be another run.
 func (r *Receipt) Invocation() (Invocation, error) {
-	for _, field := range []string{"command", "directory", "policy"} {
+	for _, field := range []string{"command", "directory", "policy", "source"} {
 		if slices.Contains(r.Redacted, field) {
 			return Invocation{}, policy.Usagef("the %s of %s held a secret, which was not recorded; "+
 				"to keep a run replayable, pass secrets with --secret NAME or --env NAME", field, r.ID)
 		}
 	}
-	in := Invocation{Command: r.Command, Directory: Original(r.Directory), Policy: r.Policy.Settings}
+	in := Invocation{Command: r.Command, Directory: Original(r.Directory), Policy: r.Policy.Settings, Source: Original(r.Source)}
 	in.Policy.Profile = Original(r.Policy.Profile)
 	for _, list := range append(lists(&in.Policy), &in.Command) {
 		if len(*list) > 0 {

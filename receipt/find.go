@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"strings"
 
@@ -87,15 +88,22 @@ type Page struct {
 	Tampered []string
 	// Total counts the whole log.
 	Total int
+	// Next is what to give List for the following page; 0 after the oldest.
+	Next int
 }
 
-// List passes over the newest skip receipts and returns up to limit of the next.
-func (l *Log) List(skip, limit int) (Page, error) {
+// List returns up to limit receipts, going back from the one on line from of
+// the log, or from the newest when that is 0. New receipts do not shift pages.
+func (l *Log) List(from, limit int) (Page, error) {
 	var page Page
 	err := l.read(func(s *store, x index) error {
 		page = Page{Receipts: []*Receipt{}, Tampered: []string{}, Total: x.len()}
-		first := x.len() - 1 - max(skip, 0)
-		for i := first; i >= 0 && first-i < limit; i-- {
+		first := x.len()
+		if from > 0 {
+			first = min(from, first)
+		}
+		page.Next = max(first-max(limit, 0), 0)
+		for i := first - 1; i >= page.Next; i-- {
 			switch r, err := s.load(x.row(i)); {
 			case errors.Is(err, ErrTampered):
 				page.Tampered = append(page.Tampered, string(x.row(i).id()))
@@ -108,6 +116,38 @@ func (l *Log) List(skip, limit int) (Page, error) {
 		return nil
 	})
 	return page, err
+}
+
+// Approval finds the newest approval of the receipt with that whole id, or
+// fails with ErrNotFound.
+func (l *Log) Approval(id string) (*Receipt, error) {
+	var r *Receipt
+	err := l.read(func(s *store, x index) (err error) {
+		for i := x.len() - 1; i >= 0 && len(id) == idSize; i-- {
+			if string(x.row(i).approves()) != id[idSize-tagSize:] {
+				continue
+			}
+			if r, err = s.load(x.row(i)); err != nil || r.Approves == id {
+				return err
+			}
+		}
+		r = nil
+		return fmt.Errorf("%w: an approval of %q", ErrNotFound, id)
+	})
+	return r, err
+}
+
+// WriteTo copies the log as it is stored, unchecked: one receipt a line, oldest first.
+func (l *Log) WriteTo(w io.Writer) (int64, error) {
+	s, err := l.openStore(false)
+	if errors.Is(err, errNoLog) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	defer s.close()
+	s.unlock()
+	return io.Copy(w, io.NewSectionReader(s.log, 0, s.size))
 }
 
 // read calls use with the stored index, and again with one made from the log

@@ -9,41 +9,45 @@ import (
 )
 
 // An index has one row of fixed size for each line of the log, so that finding
-// a receipt reads 4 MB, not 150 MB, of 100,000. It is only a cache: nothing in
+// a receipt reads 5 MB, not 150 MB, of 100,000. It is only a cache: nothing in
 // it is trusted, and it is rebuilt when it does not match.
 type index []byte
 
-// A row is an id, a byte that is 1 for an approval, an offset and a length.
+// A row is an id, an offset, a length, and the end of the id that it approves
+// or else zeros.
 type row []byte
 
 const (
 	idSize  = len("CR-20060102-150405-00000000")
-	rowSize = idSize + 1 + 8 + 4
+	tagSize = 8
+	rowSize = idSize + 8 + 4 + tagSize
 )
 
 func (x index) len() int      { return len(x) / rowSize }
 func (x index) row(i int) row { return row(x[i*rowSize : (i+1)*rowSize]) }
 
-func (r row) id() []byte     { return r[:idSize] }
-func (r row) approval() bool { return r[idSize] == 1 }
-func (r row) offset() int64  { return int64(binary.BigEndian.Uint64(r[idSize+1:])) }
-func (r row) length() int64  { return int64(binary.BigEndian.Uint32(r[idSize+9:])) }
+func (r row) id() []byte       { return r[:idSize] }
+func (r row) approves() []byte { return r[rowSize-tagSize:] }
+func (r row) approval() bool   { return r.approves()[0] != 0 }
+func (r row) offset() int64    { return int64(binary.BigEndian.Uint64(r[idSize:])) }
+func (r row) length() int64    { return int64(binary.BigEndian.Uint32(r[idSize+8:])) }
 
 // with adds the row for a line, which need not be a valid receipt.
 func (x index) with(line []byte, offset int64) index {
 	x = append(x, lineID(line)...)
-	if bytes.HasPrefix(member(line, `"kind":"`), []byte(KindApproval)) {
-		x = append(x, 1)
-	} else {
-		x = append(x, 0)
-	}
 	x = binary.BigEndian.AppendUint64(x, uint64(offset))
-	return binary.BigEndian.AppendUint32(x, uint32(len(line)))
+	x = binary.BigEndian.AppendUint32(x, uint32(len(line)))
+	if bytes.HasPrefix(member(line, `"kind":"`), []byte(KindApproval)) {
+		return append(x, idIn(line, `"approves":"`)[idSize-tagSize:]...)
+	}
+	return append(x, make([]byte, tagSize)...)
 }
 
 // lineID reads the id that a line claims, without the cost of decoding it.
-func lineID(line []byte) []byte {
-	if id := member(line, `"receipt_id":"`); len(id) >= idSize {
+func lineID(line []byte) []byte { return idIn(line, `"receipt_id":"`) }
+
+func idIn(line []byte, opening string) []byte {
+	if id := member(line, opening); len(id) >= idSize {
 		return id[:idSize]
 	}
 	return bytes.Repeat([]byte("?"), idSize)

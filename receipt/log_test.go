@@ -113,10 +113,34 @@ func TestFindReturnsWhatWasAppended(t *testing.T) {
 func TestListPagesNewestFirst(t *testing.T) {
 	l, receipts := filled(t, 5)
 	slices.Reverse(receipts)
-	for _, c := range []struct{ skip, limit, from, to int }{{0, 2, 0, 2}, {2, 2, 2, 4}, {4, 2, 4, 5}, {9, 2, 5, 5}, {-1, 9, 0, 5}, {0, 0, 0, 0}} {
-		if page := must(l.List(c.skip, c.limit)); page.Total != 5 || !reflect.DeepEqual(page.Receipts, receipts[c.from:c.to]) {
-			t.Errorf("List(%d, %d) = %+v", c.skip, c.limit, page)
+	for _, c := range []struct{ line, limit, from, to int }{{0, 2, 0, 2}, {3, 2, 2, 4}, {1, 2, 4, 5}, {9, 2, 0, 2}, {-1, 9, 0, 5}, {0, 0, 0, 0}} {
+		if page := must(l.List(c.line, c.limit)); page.Total != 5 || page.Next != 5-c.to || !reflect.DeepEqual(page.Receipts, receipts[c.from:c.to]) {
+			t.Errorf("List(%d, %d) = %+v", c.line, c.limit, page)
 		}
+	}
+}
+
+func TestApproval(t *testing.T) {
+	l, receipts := filled(t, 2)
+	approval := sample(KindApproval)
+	approval.Approves = receipts[0].ID
+	check(t, l.Append(approval, nil))
+	if got := must(l.Approval(receipts[0].ID)); got.ID != approval.ID {
+		t.Errorf("found %s, want %s", got.ID, approval.ID)
+	}
+	for _, id := range []string{receipts[1].ID, "", "CR-1999" + receipts[0].ID[7:]} {
+		if _, err := l.Approval(id); !errors.Is(err, ErrNotFound) {
+			t.Errorf("Approval(%q) fails with %v", id, err)
+		}
+	}
+}
+
+func TestWriteToCopiesEveryLine(t *testing.T) {
+	l, receipts := filled(t, 2)
+	var out strings.Builder
+	must(l.WriteTo(&out))
+	if want := string(receipts[0].JSON()) + "\n" + string(receipts[1].JSON()) + "\n"; out.String() != want {
+		t.Errorf("got %q, want %q", &out, want)
 	}
 }
 

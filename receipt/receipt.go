@@ -56,6 +56,10 @@ type Receipt struct {
 	CageOutput   *string `json:"cage_output,omitempty"`
 	SourceSHA256 string  `json:"source_sha256,omitempty"`
 	Language     string  `json:"language,omitempty"`
+	// Source is the snippet itself.
+	Source string `json:"source,omitempty"`
+	// ModelExplanation never bears on the stamp.
+	ModelExplanation *ModelExplanation `json:"model_explanation,omitempty"`
 	// An approval names the receipt that it approves.
 	Approves string `json:"approves,omitempty"`
 
@@ -66,6 +70,12 @@ type Receipt struct {
 	Signature string `json:"signature,omitempty"`
 
 	signed []byte
+}
+
+// A ModelExplanation is a language model's wording of a check's result.
+type ModelExplanation struct {
+	Model string `json:"model"`
+	Text  string `json:"text"`
 }
 
 // Chain places a receipt in its log.
