@@ -1,0 +1,205 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Config is the user's config.yaml: defaults for every run, and named profiles.
+type Config struct {
+	dir, home string
+	defaults  section
+	profiles  map[string]section
+}
+
+// A section is the defaults or one profile, with every value already checked.
+type section struct {
+	extends *yaml.Node
+	values  []assignment
+}
+
+type assignment struct {
+	setting Setting
+	value   string
+}
+
+// ParseConfig reads config.yaml. Relative paths in it start at dir, and "~" is
+// home. Its errors are usage errors that name the line.
+func ParseConfig(data []byte, dir, home string) (*Config, error) {
+	c := &Config{dir: dir, home: home, profiles: map[string]section{}}
+	if err := c.parse(data); err != nil {
+		return nil, &UsageError{Err: err}
+	}
+	return c, nil
+}
+
+func (c *Config) parse(data []byte) error {
+	fields, err := readYAML(data)
+	if err != nil {
+		return err
+	}
+	for _, f := range fields {
+		switch f.key.Value {
+		case "defaults":
+			c.defaults, err = parseSection(f, false)
+		case "profiles":
+			err = c.parseProfiles(f)
+		default:
+			err = f.unknown("defaults", "profiles")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Config) parseProfiles(f field) error {
+	profiles, err := mapping(f.value, "profiles")
+	if err != nil {
+		return err
+	}
+	for _, p := range profiles {
+		if builtIn(p.key.Value) {
+			return errorAt(p.key, "the profile name %q is taken; choose another, or use defaults", p.key.Value)
+		}
+		if c.profiles[p.key.Value], err = parseSection(p, true); err != nil {
+			return err
+		}
+	}
+	for _, p := range profiles {
+		if _, _, err := c.lineage(p.key.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func builtIn(profile string) bool {
+	return profile == "" || profile == DefaultProfile || profile == SnippetProfile
+}
+
+func parseSection(f field, isProfile bool) (section, error) {
+	var s section
+	fields, err := mapping(f.value, f.key.Value)
+	if err != nil {
+		return s, err
+	}
+	settings, first := Settings(), map[string]int{}
+	for _, f := range fields {
+		name := strings.ReplaceAll(f.key.Value, "_", "-")
+		if name == "secrets" {
+			name = "secret"
+		}
+		if line, ok := first[name]; ok {
+			return s, errorAt(f.key, "duplicate key %q, first on line %d", f.key.Value, line)
+		}
+		first[name] = f.key.Line
+		if name == "extends" && isProfile {
+			if _, err := f.text(); err != nil {
+				return s, err
+			}
+			s.extends = f.value
+			continue
+		}
+		i := slices.IndexFunc(settings, func(s Setting) bool { return s.Name == name })
+		if i < 0 {
+			var names []string
+			for _, s := range settings {
+				names = append(names, s.Name)
+			}
+			return s, f.unknown(names...)
+		}
+		if err := s.assign(settings[i], f); err != nil {
+			return s, err
+		}
+	}
+	return s, nil
+}
+
+func (s *section) assign(setting Setting, f field) error {
+	values := []*yaml.Node{f.value}
+	if setting.List && (f.value.Kind == yaml.SequenceNode || isNull(f.value)) {
+		values = f.value.Content
+	}
+	for _, n := range values {
+		if n.Kind != yaml.ScalarNode || isNull(n) && n.Value != "~" {
+			return errorAt(n, "%s needs a plain value here", f.key.Value)
+		}
+		value := n.Value
+		var on bool
+		if setting.Arg == "" && n.Decode(&on) == nil { // YAML's yes, no, on and off
+			value = strconv.FormatBool(on)
+		}
+		if err := setting.Set(&Policy{}, value); err != nil {
+			return errorAt(n, "%s: %q: %w", f.key.Value, n.Value, err)
+		}
+		s.values = append(s.values, assignment{setting, value})
+	}
+	return nil
+}
+
+// lineage lists the sections of a profile, outermost first, and the built-in
+// profile that they rest on.
+func (c *Config) lineage(name string) (base string, sections []section, err error) {
+	const maxDepth = 32
+	for !builtIn(name) {
+		s := c.profiles[name]
+		sections = append(sections, s)
+		if s.extends == nil {
+			name = DefaultProfile
+			break
+		}
+		name = s.extends.Value
+		if _, ok := c.profiles[name]; !ok && !builtIn(name) {
+			return "", nil, errorAt(s.extends, "there is no profile %q to extend", name)
+		}
+		if len(sections) > maxDepth {
+			return "", nil, errorAt(s.extends, "profiles extend each other in a circle, or more than %d deep", maxDepth)
+		}
+	}
+	slices.Reverse(sections)
+	return name, sections, nil
+}
+
+// Policy gives the settings of a profile; "" names the default one. A nil
+// Config has only the built-in profiles. Snippets, and profiles that extend
+// theirs, take nothing from the defaults: a grant made for one's own projects
+// is not meant for a stranger's code.
+func (c *Config) Policy(profile string) (Policy, error) {
+	if c == nil {
+		c = &Config{}
+	}
+	if profile == "" {
+		profile = DefaultProfile
+	}
+	if _, ok := c.profiles[profile]; !ok && !builtIn(profile) {
+		names := append([]string{DefaultProfile, SnippetProfile}, slices.Sorted(maps.Keys(c.profiles))...)
+		return Policy{}, Usagef("there is no profile %q; choose from %s, or add it to config.yaml", profile, strings.Join(names, ", "))
+	}
+	base, sections, err := c.lineage(profile)
+	if err != nil {
+		return Policy{}, &UsageError{Err: err}
+	}
+	p := Policy{Profile: profile}
+	if base == SnippetProfile {
+		// The name selects the stricter stamps, so an extension keeps it.
+		p = Policy{Profile: SnippetProfile, Timeout: 5 * time.Second, Memory: 256 << 20}
+	} else {
+		sections = slices.Insert(sections, 0, c.defaults)
+	}
+	for _, s := range sections {
+		for _, a := range s.values {
+			if err := a.setting.Set(&p, a.value); err != nil {
+				return Policy{}, &UsageError{Err: err}
+			}
+		}
+	}
+	p.Anchor(c.dir, c.home)
+	return p, nil
+}

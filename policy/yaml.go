@@ -1,0 +1,114 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxYAML is the size in bytes of the largest configuration file that is read.
+const MaxYAML = 256 << 10
+
+// A field is one key of a mapping, and its value.
+type field struct{ key, value *yaml.Node }
+
+func errorAt(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("line %d: %w", n.Line, fmt.Errorf(format, args...))
+}
+
+// readYAML gives the top-level fields of a file. It refuses whatever lets a file
+// mean something other than it seems to: aliases, tags, repeated keys and a
+// second document.
+func readYAML(data []byte) ([]field, error) {
+	if len(data) > MaxYAML {
+		return nil, fmt.Errorf("the file is larger than %s", Size(MaxYAML))
+	}
+	var top *yaml.Node
+	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, syntaxError(err)
+		}
+		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
+			continue
+		}
+		if top != nil {
+			return nil, errorAt(&doc, "a second document starts here; remove the ---")
+		}
+		top = doc.Content[0]
+	}
+	if top == nil {
+		return nil, nil
+	}
+	if err := checkPlain(top); err != nil {
+		return nil, err
+	}
+	return mapping(top, "the file")
+}
+
+func syntaxError(err error) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(text, "alphabetic or numeric") || strings.Contains(text, "unknown anchor") {
+		text += `; put a value that starts with * in quotes, as in "*.pem"`
+	}
+	return fmt.Errorf("bad YAML: %s", text)
+}
+
+func checkPlain(n *yaml.Node) error {
+	switch {
+	case n.Kind == yaml.AliasNode:
+		return errorAt(n, "aliases are not allowed; write the value out")
+	case n.Style&yaml.TaggedStyle != 0:
+		return errorAt(n, "%q is a YAML tag, and tags are not allowed; put text that starts with ! in quotes", n.Tag)
+	}
+	for _, child := range n.Content {
+		if err := checkPlain(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
+
+// mapping gives the fields of n in order. An empty value has none.
+func mapping(n *yaml.Node, what string) ([]field, error) {
+	if isNull(n) {
+		return nil, nil
+	}
+	if n.Kind != yaml.MappingNode {
+		return nil, errorAt(n, "%s must hold lines of the form key: value", what)
+	}
+	var fields []field
+	first := map[string]int{}
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key := n.Content[i]
+		if key.Kind != yaml.ScalarNode {
+			return nil, errorAt(key, "a key must be a word")
+		}
+		if line, ok := first[key.Value]; ok {
+			return nil, errorAt(key, "duplicate key %q, first on line %d", key.Value, line)
+		}
+		first[key.Value] = key.Line
+		fields = append(fields, field{key, n.Content[i+1]})
+	}
+	return fields, nil
+}
+
+// text gives the field's single value as it was typed.
+func (f field) text() (string, error) {
+	if f.value.Kind != yaml.ScalarNode || isNull(f.value) {
+		return "", errorAt(f.key, "%s needs a single value", f.key.Value)
+	}
+	return f.value.Value, nil
+}
+
+func (f field) unknown(known ...string) error {
+	return errorAt(f.key, "unknown key %q; the keys here are %s", f.key.Value, strings.Join(known, ", "))
+}
