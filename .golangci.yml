@@ -1,0 +1,119 @@
+version: "2"
+
+run:
+  build-tags: [seccomp, runc_nocriu, netgo, osusergo]
+  allow-parallel-runners: true
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [cagerun]
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bidichk
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - exhaustive
+    - forbidigo
+    - gocheckcompilerdirectives
+    - gocritic
+    - intrange
+    - makezero
+    - nolintlint
+    - reassign
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+
+  settings:
+    errcheck:
+      exclude-functions:
+        # Messages for people: there is nowhere to report that they were not printed.
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    exhaustive:
+      default-signifies-exhaustive: true
+      ignore-types: "^(syscall|reflect|time|io/fs)\\." # only our own sets are closed
+    gocritic:
+      disabled-checks: [appendAssign, mapKey]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+        - name: error-return
+        - name: error-strings
+        - name: exported
+          arguments: [disable-checks-on-methods]
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: unreachable-code
+
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(fmt\.Print(f|ln)?|print|println|log\.(Print|Fatal|Panic)(f|ln)?)$
+          msg: only cmd prints, and stdout belongs to the caged command; return an error
+        - pattern: ^filepath\.(Abs|EvalSymlinks|Glob|Walk|WalkDir)$
+          msg: policy makes no system call; take the facts as arguments
+        - pattern: ^http\.(Get|Head|Post|PostForm|DefaultClient|ListenAndServe)$
+          msg: these have no timeout; build a client or server that has one
+        - pattern: ^os\.(Setenv|Unsetenv)$
+          msg: a child's environment is built from an allow list, never inherited
+
+    # Imports flow one way:
+    # policy <- receipt <- {workspace, netns, rootfs, seccomp, snippet} <- runtime <- service <- cmd
+    depguard:
+      rules:
+        policy:
+          files: ["**/policy/*.go", "!$test"]
+          deny:
+            - {pkg: cagerun/, desc: policy is the bottom layer}
+            - {pkg: os, desc: policy makes no system call}
+            - {pkg: syscall, desc: policy makes no system call}
+            - {pkg: golang.org/x/sys, desc: policy makes no system call}
+            - {pkg: net$, desc: "policy makes no system call; use net/netip"}
+            - {pkg: net/http, desc: policy makes no system call}
+        receipt:
+          files: ["**/receipt/*.go", "!$test"]
+          list-mode: lax
+          allow: [cagerun/policy]
+          deny:
+            - {pkg: cagerun/, desc: receipt imports only policy}
+            - {pkg: regexp, desc: compiling an expression would slow every run}
+        mechanisms:
+          files: ["**/workspace/*.go", "**/netns/*.go", "**/rootfs/*.go", "**/seccomp/*.go", "**/snippet/*.go", "!$test"]
+          list-mode: lax
+          allow: [cagerun/policy, cagerun/receipt, cagerun/internal/]
+          deny:
+            - {pkg: cagerun/, desc: "a mechanism stands alone; runtime puts them in order"}
+        runtime:
+          files: ["**/runtime/*.go", "!$test"]
+          deny:
+            - {pkg: cagerun/service, desc: the service uses the runtime}
+        product:
+          files: ["!**/scripts/**", "!$test"]
+          deny:
+            - {pkg: cagerun/scripts, desc: test support stays out of the binary}
+            - {pkg: math/rand, desc: "a cage must not predict names or tokens; use crypto/rand"}
+
+  exclusions:
+    rules:
+      - {path: ^(cmd|scripts|examples)/|_test\.go$, linters: [forbidigo], text: only cmd prints}
+      - {path-except: ^policy/, linters: [forbidigo], text: policy makes no system call}
+      - {path: ^scripts/|_test\.go$, linters: [forbidigo]}
+      # Closing what was only read, or already failed, has nothing to report.
+      - {linters: [errcheck], source: '^\s*defer .*\.Close\(.*\)'}
