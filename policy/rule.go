@@ -124,7 +124,7 @@ var table = []verdict{
 	{SecretEnvRead, Blocked, Blocked, false, "reads the secret variable %s"},
 	{SyntaxError, Blocked, Blocked, false, "does not parse: %s"},
 	{NetworkImport, Held, Held, false, "imports the network module %s and never connects"},
-	{DynamicPath, Held, Held, false, "opens a path that cannot be known by reading it: %s"},
+	{DynamicPath, Held, Held, false, "uses a path or code that reading cannot resolve: %s"},
 	{RuntimeError, Held, Held, false, "failed: %s"},
 }
 

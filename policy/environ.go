@@ -1,0 +1,82 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// passedVariables reach the cage as they are: they describe the terminal, the
+// language, and where toolchains are. None conventionally holds a secret.
+var passedVariables = []string{
+	"PATH", "SHELL", "TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "COLUMNS", "LINES", "EDITOR", "VISUAL", "PAGER",
+	"LANG", "LANGUAGE", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME", "LOCALE_ARCHIVE",
+	"TZ", "CI", "SOURCE_DATE_EPOCH", "XDG_CACHE_HOME", "DEBIAN_FRONTEND",
+	"PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "PYTHONPATH", "PYTHONUNBUFFERED",
+	"PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONUTF8", "PYTHONIOENCODING", "NVM_DIR", "NVM_BIN", "NODE_ENV",
+	"RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "CARGO_HOME", "RUST_BACKTRACE", "RUSTFLAGS", "JAVA_HOME", "RBENV_ROOT", "RBENV_VERSION",
+	"GOROOT", "GOPATH", "GOCACHE", "GOMODCACHE", "GOFLAGS", "GOTOOLCHAIN", "GOOS", "GOARCH", "GOPRIVATE", "GONOSUMDB", "GONOPROXY", "GOSUMDB",
+	"CGO_ENABLED", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "PKG_CONFIG_PATH",
+	"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL",
+}
+
+// registryVariables name mirrors, and pass without their credentials.
+var registryVariables = []string{
+	"GOPROXY", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "UV_INDEX_URL", "UV_DEFAULT_INDEX",
+	"NPM_CONFIG_REGISTRY", "npm_config_registry",
+}
+
+// fixedVariables mark the cage, and turn off the update checks and telemetry
+// that would otherwise be network findings.
+var fixedVariables = []string{
+	"CAGERUN=1", "GANTRY_CAGE_SESSION=1",
+	"DO_NOT_TRACK=1", "CHECKPOINT_DISABLE=1", "NO_UPDATE_NOTIFIER=1", "PIP_DISABLE_PIP_VERSION_CHECK=1",
+	"NPM_CONFIG_UPDATE_NOTIFIER=false", "NPM_CONFIG_AUDIT=false", "NPM_CONFIG_FUND=false", "YARN_ENABLE_TELEMETRY=0",
+	"DENO_NO_UPDATE_CHECK=1", "NEXT_TELEMETRY_DISABLED=1", "NG_CLI_ANALYTICS=false", "DOTNET_CLI_TELEMETRY_OPTOUT=1",
+	"GH_NO_UPDATE_NOTIFIER=1", "HF_HUB_DISABLE_TELEMETRY=1", "HOMEBREW_NO_ANALYTICS=1",
+}
+
+// Environ builds the command's environment from the caller's, what the cage
+// sets, and the --env grants; later sources win.
+func (p *Policy) Environ(caller, cage []string) ([]string, error) {
+	env := map[string]string{"PATH": "/usr/local/bin:/usr/bin:/bin"}
+	for _, entry := range caller {
+		name, value, _ := strings.Cut(entry, "=")
+		if slices.Contains(passedVariables, name) {
+			env[name] = value
+		} else if slices.Contains(registryVariables, name) {
+			env[name] = string(ScrubCredentials([]byte(value)))
+		}
+	}
+	for _, entry := range slices.Concat(fixedVariables, cage) {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	for _, grant := range p.Env {
+		name, value, given := strings.Cut(grant, "=")
+		if name == "" || strings.ContainsAny(name, " \t\r\n") {
+			return nil, Usagef("--env: %q is not a variable's name; give NAME or NAME=VALUE", name)
+		}
+		if !given {
+			value, given = Getenv(caller, name)
+		}
+		if given {
+			env[name] = value
+		}
+	}
+	entries := slices.Sorted(maps.Keys(env))
+	for i, name := range entries {
+		entries[i] = name + "=" + env[name]
+	}
+	return entries, nil
+}
+
+// Getenv looks name up in a list of NAME=VALUE entries.
+func Getenv(environ []string, name string) (string, bool) {
+	for _, entry := range environ {
+		if n, value, _ := strings.Cut(entry, "="); n == name {
+			return value, true
+		}
+	}
+	return "", false
+}
