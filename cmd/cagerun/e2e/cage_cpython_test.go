@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"encoding/xml"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"cagerun/scripts/testenv"
+)
+
+const cpythonSuites = `report=$(mktemp); trap 'rm "$report"' EXIT
+/usr/bin/python3 -m test --junit-xml "$report" test_os test_shutil test_subprocess test_tempfile \
+	test_pathlib test_posix test_pty test_fcntl test_mmap >&2
+cat "$report"`
+
+type cpythonCase struct {
+	Name    string  `xml:"name,attr"`
+	Skipped *string `xml:"skipped"`
+	Failure *string `xml:"failure"`
+	Error   *string `xml:"error"`
+}
+
+func (c cpythonCase) outcome() (word, detail string) {
+	switch {
+	case c.Failure != nil:
+		return "failed", *c.Failure
+	case c.Error != nil:
+		return "failed", *c.Error
+	case c.Skipped != nil:
+		return "skipped", *c.Skipped
+	}
+	return "passed", ""
+}
+
+func cpythonResults(r *result) map[string]cpythonCase {
+	r.h.t.Helper()
+	var report struct {
+		Cases []cpythonCase `xml:"testsuite>testcase"`
+	}
+	if err := xml.Unmarshal([]byte(r.Stdout), &report); err != nil || len(report.Cases) < 1500 {
+		r.fatalf("want a report of all nine suites; got %d cases, error %v", len(report.Cases), err)
+	}
+	cases := map[string]cpythonCase{}
+	for _, c := range report.Cases {
+		cases[c.Name] = c
+	}
+	return cases
+}
+
+// CPython's own tests of files, processes and terminals are an outside oracle.
+func TestCPythonSuitesGiveTheSameResultsCaged(t *testing.T) {
+	chosen := func(id testenv.Identity) bool { return id.FUSE || !id.Root() }
+	each(t, chosen, func(t *testing.T, h *host) {
+		if h.native("/usr/bin/python3", "-c", "import test.test_fcntl").Status != 0 {
+			t.Skip("needs CPython's test suite (libpython3-testsuite)")
+		}
+		reference := []string{"sh", "-c", cpythonSuites}
+		if h.Root() {
+			// A cage has no capabilities, so neither has the reference.
+			reference = append([]string{"setpriv", "--bounding-set=-all", "--inh-caps=-all"}, reference...)
+		}
+		native := h.start(h.command(reference...))
+		caged := cpythonResults(h.sh(cpythonSuites))
+		want := cpythonResults(native.wait())
+		for _, name := range slices.Sorted(maps.Keys(want)) {
+			wanted, _ := want[name].outcome()
+			got, detail := caged[name].outcome()
+			// The kernel answers EINVAL, not EPERM, for an id that the namespace does not map.
+			unmapped := strings.Contains(detail, "Invalid argument") && slices.ContainsFunc([]string{"chown", "test_user", "test_group", "test_extra_groups"},
+				func(part string) bool { return strings.Contains(name, part) })
+			if caged[name].Name == "" || (got != wanted && got != "passed" && !unmapped) {
+				t.Errorf("%s: %s natively, %s caged\n%s", name, wanted, got, detail)
+			}
+		}
+	})
+}
