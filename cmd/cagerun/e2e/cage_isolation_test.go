@@ -83,8 +83,9 @@ print(call(%d, %d, 1, 0, 0))`, unix.SYS_OPENAT, unix.SYS_PTRACE, unix.PTRACE_SEI
 
 func TestCommandCannotEndOrStopItsWitness(t *testing.T) {
 	each(t, everyone, func(_ *testing.T, h *host) {
-		h.sh(`for signal in KILL STOP TERM QUIT ABRT SEGV BUS ILL TRAP SYS; do trap '' $signal; kill -$signal 1; done 2>/dev/null
-sleep 0.1; echo alive; cat ~/.ssh/id_ed25519`).blocked(policy.SecretPathRead).prints("alive\n")
+		h.sh(`test "$(readlink /proc/self/ns/pid)" != "$OUTER" || exit # never the machine's own init
+for signal in KILL STOP TERM QUIT ABRT SEGV BUS ILL TRAP SYS; do trap '' $signal; kill -$signal 1; done 2>/dev/null
+sleep 0.1; echo alive; cat ~/.ssh/id_ed25519`, "--env", "OUTER="+strings.TrimSpace(h.must("readlink", "/proc/self/ns/pid"))).blocked(policy.SecretPathRead).prints("alive\n")
 		// An undumpable process keeps its memory from an unprivileged witness.
 		h.python(pythonSyscalls + `libc.prctl(4, 0); open(os.environ["HOME"] + "/.ssh/id_ed25519")`).blocked(policy.SecretPathRead)
 		h.python(pythonSyscalls + `libc.prctl(4, 0); open(os.environ["HOME"] + "/.bashrc", "a")`).blocked(policy.OutsideCage)
