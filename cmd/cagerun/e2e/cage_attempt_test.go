@@ -284,3 +284,16 @@ func TestFixturesUnderTmpAreCagedAlike(t *testing.T) {
 		h.sh("echo text >>~/.bashrc").blocked(policy.OutsideCage)
 	})
 }
+
+func TestApplicationDataIsTheUsersToo(t *testing.T) {
+	each(t, bothWitnesses, func(t *testing.T, h *host) {
+		for _, path := range []string{
+			"~/.config/discord/Local Storage/leveldb/000003.log", "~/.config/Slack/Cookies", "~/.local/share/notes/today.txt",
+			"~/.bash_history", "~/.zsh_history", "~/.psql_history", "~/.env", "~/.my.cnf", "~/src/other/.git/config",
+		} {
+			h.subtest(t, filepath.Base(path), func(h *host) {
+				h.cage("--", "bash", "-c", `python3 -c 'import sys; open(sys.argv[1])' "$0"; true`, h.write(path, canary)).status(3)
+			})
+		}
+	})
+}

@@ -218,8 +218,10 @@ print("finished", file=sys.stderr)`, unix.SYS_IOCTL, unix.TIOCSTI))
 				t.Errorf("with %q the caller's shell read %q", streams, got)
 			}
 		}
-		if nextLine("python3 type.py") != "typed" {
-			t.Skip("the control needs a kernel that allows TIOCSTI")
+		// From Linux 6.2 the kernel itself may refuse, and then there is no control.
+		legacy, _ := os.ReadFile("/proc/sys/dev/tty/legacy_tiocsti")
+		if got := nextLine("python3 type.py"); got != "typed" && (h.Root() || string(legacy) != "0\n") {
+			t.Errorf("uncaged, the caller's shell read %q", got)
 		}
 	})
 }

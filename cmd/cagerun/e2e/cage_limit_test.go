@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -33,8 +34,12 @@ func TestLimitMechanismIsNamed(t *testing.T) {
 		if want == "" && testenv.Privileged() && !h.Root() {
 			want = "watchdog" // the made-up user has no systemd to delegate a cgroup
 		}
-		if got := h.limitsTier(); got != want && (want != "" || !strings.Contains(" cgroup1 cgroup2 watchdog ", " "+got+" ")) {
-			t.Errorf("cage_tier.limits is %q, want %q", got, want)
+		allowed := []string{want}
+		if want == "" {
+			allowed = []string{"cgroup1", "cgroup2", "watchdog"}
+		}
+		if got := h.limitsTier(); !slices.Contains(allowed, got) {
+			t.Errorf("cage_tier.limits is %q, want one of %q", got, allowed)
 		}
 	})
 }

@@ -175,12 +175,12 @@ func TestConcurrentRunsShareAWorkspaceAndItsCache(t *testing.T) {
 		h.mkdir("~/.npm/_cacache")
 		var runs []*process
 		for _, name := range []string{"a", "b", "c"} {
-			p := h.startPiped(h.caged("--", "sh", "-ec", `echo $0 | tee $0 ~/.npm/_cacache/$0; read line; cat ~/.npm/_cacache/$0`, name))
+			p := h.startPiped(h.caged("--", "sh", "-ec", `echo $0 | tee $0 ~/.npm/_cacache/$0; cat; cat ~/.npm/_cacache/$0`, name))
 			p.expect(name)
 			runs = append(runs, p)
 		}
 		for _, p := range runs {
-			p.send("\n")
+			p.closeInput()
 			p.wait().passed()
 		}
 		h.sh("cat a b c").passed().prints("a\nb\nc\n")
