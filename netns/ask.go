@@ -1,0 +1,134 @@
+package netns
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// A question asks an installed tool which registries it is configured for.
+type question struct {
+	// programs are the tool's names, best first.
+	programs, args []string
+	// variables are the prefixes of the variables that configure the tool.
+	variables []string
+	// read gives the destinations in the tool's output, and the files that they
+	// depend on.
+	read func(output []byte) (hosts, files []string, err error)
+}
+
+// A memo is a tool's answer, kept in the state folder so that a preset does not
+// cost the tool's start-up in every run. It holds no credentials.
+type memo struct {
+	Version int      `json:"version"`
+	Hosts   []string `json:"hosts"`
+	Files   []string `json:"files"`
+	// Stamp covers the tool, its environment and the files.
+	Stamp string `json:"stamp"`
+}
+
+const memoVersion = 1
+
+// ask runs the tool on the host, so nothing that a cage can change may choose
+// the program or its configuration.
+func ask(c *Config, q question) ([]string, error) {
+	dirs := slices.DeleteFunc(filepath.SplitList(c.getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) || c.cageCanChange(dir) })
+	program, err := findProgram(c, dirs, q.programs)
+	if err != nil {
+		return nil, err
+	}
+	env := toolEnv(c, dirs, q.variables)
+	path := filepath.Join(c.StateDir, "presets", q.programs[0]+".json")
+	var m memo
+	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &m) == nil && m.Version == memoVersion && m.Stamp == stamp(program, env, m.Files) {
+		return m.Hosts, nil
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, q.args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", env, time.Second
+	output, err := cmd.Output()
+	if err == nil {
+		m.Hosts, m.Files, err = q.read(output)
+	}
+	if err == nil && len(m.Hosts) == 0 {
+		err = errors.New("it names no registry")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("ask '%s %s': %w; allow the registry's host by name instead", program, strings.Join(q.args, " "), err)
+	}
+	m.Version, m.Stamp = memoVersion, stamp(program, env, m.Files)
+	// A memo that is lost or torn only costs asking again.
+	if data, err := json.Marshal(m); err == nil && c.StateDir != "" && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
+		_ = os.WriteFile(path, data, 0o600)
+	}
+	return m.Hosts, nil
+}
+
+// cageCanChange reports whether path is, or leads, into the workspace or a
+// writable grant.
+func (c *Config) cageCanChange(path string) bool {
+	target, _ := filepath.EvalSymlinks(path) // empty if it does not exist
+	for _, dir := range append([]string{c.Workspace}, c.Policy.AllowWrite...) {
+		if dir == "" {
+			continue
+		}
+		resolved, err := filepath.EvalSymlinks(dir)
+		if policy.Within(filepath.Clean(path), dir) || err == nil && policy.Within(target, resolved) {
+			return true
+		}
+	}
+	return false
+}
+
+func findProgram(c *Config, dirs, names []string) (string, error) {
+	for _, name := range names {
+		for _, dir := range dirs {
+			if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && !c.cageCanChange(path) {
+				return path, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("%s: %w outside the workspace; allow the registry's host by name instead", names[0], exec.ErrNotFound)
+}
+
+// toolEnv keeps what configures the tool or its version manager, and leaves out
+// what could load code, such as PYTHONPATH and NODE_OPTIONS.
+func toolEnv(c *Config, dirs, prefixes []string) []string {
+	env := []string{"HOME=" + c.Home, "PATH=" + strings.Join(dirs, ":"), "GOTOOLCHAIN=local"}
+	prefixes = append([]string{"XDG_CONFIG_", "XDG_DATA_HOME", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR", "VOLTA_HOME", "ASDF_", "MISE_"}, prefixes...)
+	for _, entry := range c.Environ {
+		key, value, _ := strings.Cut(entry, "=")
+		kept := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToUpper(key), prefix) })
+		if kept && (!filepath.IsAbs(value) || !c.cageCanChange(value)) {
+			env = append(env, entry)
+		}
+	}
+	slices.Sort(env)
+	return env
+}
+
+func stamp(program string, env, files []string) string {
+	sum := sha256.New()
+	fmt.Fprintf(sum, "%q", env)
+	for _, path := range append([]string{program}, files...) {
+		var st unix.Stat_t
+		_ = unix.Stat(path, &st) // a missing file has a stamp of zeros
+		fmt.Fprintf(sum, "%q %d %d %d", path, st.Ino, st.Size, st.Ctim.Nano())
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}

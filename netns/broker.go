@@ -1,0 +1,286 @@
+package netns
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"net/textproto"
+	"net/url"
+	"strings"
+	"sync"
+
+	"cagerun/policy"
+)
+
+// A broker makes the requests of one opened flow. It judges each, swaps
+// placeholders for secrets, and stars those secrets out of the reply.
+type broker struct {
+	*flow
+	secure bool
+	// swapped are the secrets of this host; there are none without TLS.
+	swapped   []*secret
+	transport *http.Transport
+	// serving is read-locked by each handler.
+	serving sync.RWMutex
+}
+
+func (b *broker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	b.serving.RLock()
+	defer b.serving.RUnlock()
+	if err := b.check(r); err != nil {
+		b.fail(w, r, err)
+		return
+	}
+	// HTTP/2 is full duplex already.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	// Keeps net/http from adding fields that the server did not send.
+	w.Header()["Content-Type"] = nil
+	(&httputil.ReverseProxy{Rewrite: b.rewrite, Transport: b, FlushInterval: -1, ErrorHandler: b.fail, ErrorLog: silentLog()}).ServeHTTP(w, r)
+}
+
+func (b *broker) scheme() string {
+	if b.secure {
+		return "https"
+	}
+	return "http"
+}
+
+// authority gives the endpoint as a URL has it.
+func (b *broker) authority() string {
+	if b.secure {
+		return strings.TrimSuffix(b.to.String(), ":443")
+	}
+	return strings.TrimSuffix(b.to.String(), ":80")
+}
+
+// check refuses a request that leaks a secret, names another host or breaks a
+// rule. It puts the body under guard.
+func (b *broker) check(r *http.Request) error {
+	if b.forbidden != nil {
+		var head strings.Builder
+		fmt.Fprintln(&head, r.Method, r.RequestURI, r.URL.Path, r.Host)
+		_ = r.Header.Write(&head) // a strings.Builder cannot fail
+		if secret, found := b.forbidden.in(head.String()); found {
+			return b.leak(secret)
+		}
+		// Field names come in another case than they were sent in.
+		for name := range r.Header {
+			if secret, found := b.g.secrets.inName(name); found {
+				return b.leak(secret)
+			}
+		}
+	}
+	if r.Host != "" {
+		if err := b.checkName(r.Host); err != nil {
+			return err
+		}
+	}
+	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
+		return b.unclear("a request for a tunnel")
+	}
+	if err := b.checkRules(r); err != nil {
+		return err
+	}
+	return b.guardBody(r)
+}
+
+func (b *broker) checkRules(r *http.Request) error {
+	// Many frameworks let these fields replace the method or the path.
+	methods, paths := []string{r.Method}, []string{r.URL.Path}
+	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
+		methods = append(methods, r.Header[name]...)
+	}
+	for _, name := range []string{"X-Original-Url", "X-Rewrite-Url"} {
+		paths = append(paths, r.Header[name]...)
+	}
+	const maxOverrides = 4
+	if len(methods) > maxOverrides || len(paths) > maxOverrides {
+		return b.unclear("a request with many methods or paths")
+	}
+	for _, method := range methods {
+		for _, path := range paths {
+			if access := b.g.scope.Request(b.to, method, path); access != policy.Granted {
+				const maxShown = 512
+				u := url.URL{Scheme: b.scheme(), Host: b.authority(), Path: path[:min(len(path), maxShown)]}
+				target := method[:min(len(method), maxShown)] + " " + u.String()
+				f := policy.Finding{Rule: policy.NetworkEgress, Target: target, Process: b.process}
+				if _, err := policy.ParseAllow(target); err == nil && len(path) <= maxShown {
+					f.Hint = allowHint(target)
+				}
+				b.g.refuse(access, f)
+				return errRefused
+			}
+		}
+	}
+	return nil
+}
+
+// guardBody reads a small body at once, so that a request that leaks is stopped
+// whole. A larger one is cut off before the secret.
+func (b *broker) guardBody(r *http.Request) error {
+	r.Trailer = nil // nothing would check it
+	if b.forbidden == nil || r.ContentLength == 0 {
+		return nil
+	}
+	r.Body = sift(r.Body, b.guard)
+	if r.ContentLength < 0 || r.ContentLength > maxHead {
+		return nil
+	}
+	body, err := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return err
+}
+
+func (b *broker) fail(w http.ResponseWriter, _ *http.Request, err error) {
+	b.unreachable(err)
+	status, message := http.StatusBadGateway, b.g.secrets.outside.mask(err.Error())
+	if _, forbidden := errors.AsType[*forbiddenError](err); forbidden || errors.Is(err, errRefused) {
+		status, message = http.StatusForbidden, "this request is not allowed; the receipt says why"
+	}
+	// The body may be half read.
+	w.Header().Set("Connection", "close")
+	http.Error(w, "cagerun: "+message, status)
+}
+
+func (b *broker) rewrite(p *httputil.ProxyRequest) {
+	// Undo the changes that suit a reverse proxy and not a transparent one.
+	p.Out.URL = &url.URL{
+		Scheme: b.scheme(), Host: b.to.String(),
+		Path: p.In.URL.Path, RawPath: p.In.URL.RawPath, RawQuery: p.In.URL.RawQuery, ForceQuery: p.In.URL.ForceQuery,
+	}
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Proto"} {
+		if values := p.In.Header[name]; values != nil {
+			p.Out.Header[name] = values
+		}
+	}
+	if b.to.Name != policy.Localhost || len(b.swapped) > 0 {
+		p.Out.Host = b.authority()
+	}
+	if b.forbidden != nil || len(b.swapped) > 0 {
+		p.Out.Header.Del("Sec-Websocket-Extensions") // compressed frames cannot be read
+	}
+	if len(b.swapped) == 0 {
+		return
+	}
+	for name, values := range p.Out.Header {
+		for i, value := range values {
+			values[i] = b.swap(name, value)
+		}
+	}
+	p.Out.Header.Set("Accept-Encoding", "identity")
+}
+
+// swap puts the secrets into one field, also inside Basic credentials.
+func (b *broker) swap(name, value string) string {
+	if scheme, encoded, _ := strings.Cut(value, " "); name == "Authorization" && strings.EqualFold(scheme, "Basic") {
+		if credentials, err := base64.StdEncoding.DecodeString(encoded); err == nil {
+			return basicAuth(b.swap("", string(credentials)))
+		}
+	}
+	for _, one := range b.swapped {
+		value = strings.ReplaceAll(value, one.placeholder, one.value)
+	}
+	return value
+}
+
+// RoundTrip makes the request, and stars secrets out of all that comes back.
+func (b *broker) RoundTrip(r *http.Request) (*http.Response, error) {
+	var hidden *needles
+	if len(b.swapped) > 0 {
+		hidden = b.g.secrets.outside
+	}
+	masker := func(to io.Writer) *sieve { return &sieve{to: to, needles: hidden} }
+	reply, err := b.transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+		Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
+			maskFields(hidden, http.Header(header))
+			return nil
+		},
+	})))
+	if err != nil {
+		return nil, err
+	}
+	maskFields(hidden, reply.Header)
+	if socket, ok := reply.Body.(io.ReadWriteCloser); ok && reply.StatusCode == http.StatusSwitchingProtocols {
+		reply.Body, err = b.upgraded(socket, reply.Header.Get("Upgrade"), masker)
+	} else if hidden != nil {
+		err = decompress(reply)
+		body := sift(reply.Body, masker)
+		body.atEnd = func() { maskFields(hidden, reply.Trailer) }
+		reply.Body = body
+	}
+	if err != nil {
+		_ = reply.Body.Close()
+		return nil, err
+	}
+	return reply, nil
+}
+
+func maskFields(hidden *needles, header http.Header) {
+	if hidden == nil {
+		return
+	}
+	for _, values := range header {
+		for i, value := range values {
+			values[i] = hidden.mask(value)
+		}
+	}
+}
+
+// decompress deals with a server that compresses although asked not to.
+func decompress(reply *http.Response) error {
+	encoding := strings.ToLower(strings.Join(reply.Header.Values("Content-Encoding"), ","))
+	if encoding == "" || encoding == "identity" || reply.ContentLength == 0 || reply.Request.Method == http.MethodHead {
+		return nil
+	}
+	if encoding != "gzip" {
+		return fmt.Errorf("the reply is compressed as %q, so it cannot be checked for secrets", encoding)
+	}
+	plain, err := gzip.NewReader(reply.Body)
+	if err != nil {
+		return fmt.Errorf("decompress the reply: %w", err)
+	}
+	reply.Body, reply.ContentLength = duplex{Reader: plain, close: reply.Body.Close}, -1
+	reply.Header.Del("Content-Encoding")
+	reply.Header.Del("Content-Length")
+	return nil
+}
+
+type duplex struct {
+	io.Reader
+	io.Writer
+	close func() error
+}
+
+func (d duplex) Close() error { return d.close() }
+
+// upgraded keeps both directions of a WebSocket under the same checks as
+// requests and replies. Another protocol could carry requests past them.
+func (b *broker) upgraded(far io.ReadWriteCloser, protocol string, masker func(io.Writer) *sieve) (io.ReadWriteCloser, error) {
+	if !strings.EqualFold(protocol, "websocket") {
+		return far, fmt.Errorf("the server switched to %q, which cannot be checked", protocol)
+	}
+	fromFar, toCage := io.Pipe()
+	fromCage, toFar := io.Pipe()
+	go func() { _ = toCage.CloseWithError(siftFrames(toCage, far, masker)) }()
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_ = fromCage.CloseWithError(siftFrames(far, fromCage, b.guard))
+		_ = far.Close()
+	}()
+	return duplex{Reader: fromFar, Writer: toFar, close: func() error {
+		err := errors.Join(toFar.Close(), fromFar.Close())
+		// The last frames may still be on their way out.
+		select {
+		case <-sent:
+		case <-b.g.ending.Done():
+		}
+		return errors.Join(err, far.Close())
+	}}, nil
+}

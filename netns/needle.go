@@ -1,0 +1,144 @@
+package netns
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// minSecret is the length below which a secret would turn up by chance.
+const minSecret = 6
+
+// encodings gives the forms in which a value is recognised.
+func encodings(value string) []string {
+	quoted, _ := json.Marshal(value) // a string always marshals
+	lowerHex := hex.EncodeToString([]byte(value))
+	forms := []string{value, string(quoted[1 : len(quoted)-1]), lowerHex, strings.ToUpper(lowerHex)}
+	// Inside a longer text the value may start at any of three places in a
+	// base64 group. The characters that it shares with its neighbours vary.
+	for lead := range 3 {
+		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+			text := encoding.EncodeToString(append(make([]byte, lead), value...))
+			forms = append(forms, text[(8*lead+5)/6:8*(lead+len(value))/6])
+		}
+	}
+	// URL encoders differ in what they leave alone: Go and curl, Python,
+	// JavaScript's two, HTML forms, and those that spare nothing.
+	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	for _, spared := range []string{"-_.~", "-_.~/", "-_.~!*'()", "-_.*", "-_.", "-_.~$&+=:@", "-_.~!*'();/?:@&=+$,#", ""} {
+		if spared != "" {
+			spared += alphanumeric
+		}
+		for _, format := range []string{"%%%02X", "%%%02x"} {
+			text := percentEncode(value, spared, format)
+			forms = append(forms, text, strings.ReplaceAll(text, "%20", "+"))
+		}
+	}
+	slices.Sort(forms)
+	return slices.Compact(forms)
+}
+
+func percentEncode(value, spared, format string) string {
+	var text strings.Builder
+	for _, b := range []byte(value) {
+		if strings.IndexByte(spared, b) >= 0 {
+			text.WriteByte(b)
+		} else {
+			fmt.Fprintf(&text, format, b)
+		}
+	}
+	return text.String()
+}
+
+// A needle is one form of a secret, without line breaks.
+type needle struct {
+	secret string
+	text   []byte
+}
+
+// needles finds secrets in text. Line breaks do not count, since encoders and
+// terminals put in their own. A nil set finds nothing.
+type needles struct {
+	list []needle
+	// starts has a bit for the first two bytes of each needle.
+	starts [1 << 16 / 64]uint64
+}
+
+// needlesOf gives the forms of a value; none if it is too short.
+func needlesOf(secret, value string) []needle {
+	var list []needle
+	if len(value) >= minSecret {
+		for _, form := range encodings(value) {
+			if text := appendUnbroken(nil, []byte(form)); len(text) >= minSecret {
+				list = append(list, needle{secret, text})
+			}
+		}
+	}
+	return list
+}
+
+func newNeedles(list []needle) *needles {
+	if len(list) == 0 {
+		return nil
+	}
+	set := &needles{list: list}
+	for _, n := range list {
+		pair := uint(n.text[0])<<8 | uint(n.text[1])
+		set.starts[pair/64] |= 1 << (pair % 64)
+	}
+	return set
+}
+
+func isBreak(b byte) bool { return b == '\n' || b == '\r' }
+
+func appendUnbroken(to, text []byte) []byte {
+	for line := range bytes.SplitSeq(text, []byte("\n")) {
+		for part := range bytes.SplitSeq(line, []byte("\r")) {
+			to = append(to, part...)
+		}
+	}
+	return to
+}
+
+// scan calls found for each needle in text, which has no line breaks. It gives
+// where the longest start of a needle at the end of text begins.
+func (set *needles) scan(text []byte, found func(secret string, start, end int)) (partial int) {
+	partial = len(text)
+	for i := range text {
+		if i+1 < len(text) {
+			if pair := uint(text[i])<<8 | uint(text[i+1]); set.starts[pair/64]&(1<<(pair%64)) == 0 {
+				continue
+			}
+		}
+		for _, n := range set.list {
+			if bytes.HasPrefix(text[i:], n.text) {
+				found(n.secret, i, i+len(n.text))
+			} else if i < partial && bytes.HasPrefix(n.text, text[i:]) {
+				partial = i
+			}
+		}
+	}
+	return partial
+}
+
+// in names a secret that is in text.
+func (set *needles) in(text string) (secret string, found bool) {
+	if set != nil {
+		set.scan(appendUnbroken(nil, []byte(text)), func(name string, _, _ int) { secret, found = name, true })
+	}
+	return secret, found
+}
+
+// mask gives text with each secret starred out.
+func (set *needles) mask(text string) string {
+	var masked strings.Builder
+	s := &sieve{to: &masked, needles: set}
+	// A strings.Builder cannot fail.
+	_, _ = s.Write([]byte(text))
+	_ = s.Close()
+	return masked.String()
+}

@@ -1,0 +1,145 @@
+package netns
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// expandPreset gives the destinations that text stands for: itself, unless it
+// names a preset.
+func expandPreset(c *Config, text string) ([]string, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "npm":
+		return npmRegistries(c)
+	case "pip":
+		return pipIndexes(c)
+	case "go":
+		return goProxies(c)
+	case "cargo":
+		return cargoRegistries(c), nil
+	case "github":
+		return []string{"github.com", "github.com:22", "api.github.com", "codeload.github.com", "uploads.github.com", "*.githubusercontent.com"}, nil
+	}
+	return []string{text}, nil
+}
+
+// hostsOf gives the host and port of each web address, without its credentials.
+func hostsOf(addresses ...string) []string {
+	var hosts []string
+	for _, address := range addresses {
+		if u, err := url.Parse(strings.TrimSpace(address)); err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https") {
+			hosts = append(hosts, u.Scheme+"://"+u.Host)
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+func npmRegistries(c *Config) ([]string, error) {
+	return ask(c, question{
+		programs: []string{"npm"}, args: []string{"config", "list", "--json", "--no-update-notifier", "--logs-max=0"}, variables: []string{"NPM_CONFIG_", "PREFIX"},
+		read: func(output []byte) (hosts, files []string, err error) {
+			var settings map[string]json.RawMessage
+			err = json.Unmarshal(output, &settings)
+			for key, raw := range settings {
+				var value string
+				switch {
+				case json.Unmarshal(raw, &value) != nil:
+				case key == "registry" || strings.HasSuffix(key, ":registry"):
+					hosts = append(hosts, value)
+				case key == "userconfig" || key == "globalconfig":
+					files = append(files, value)
+				}
+			}
+			return hostsOf(hosts...), append(files, filepath.Join(c.Home, ".npmrc")), err
+		},
+	})
+}
+
+func pipIndexes(c *Config) ([]string, error) {
+	const pypi = "https://pypi.org"
+	files := []string{
+		"/etc/pip.conf", "/etc/xdg/pip/pip.conf", filepath.Join(c.Home, ".pip/pip.conf"), filepath.Join(c.Home, ".config/pip/pip.conf"),
+		filepath.Join(c.getenv("XDG_CONFIG_HOME"), "/pip/pip.conf"), c.getenv("PIP_CONFIG_FILE"),
+	}
+	hosts, err := ask(c, question{
+		programs: []string{"pip", "pip3"}, args: []string{"config", "list"}, variables: []string{"PIP_"},
+		read: func(output []byte) (hosts, _ []string, _ error) {
+			// Lines read SECTION.KEY='VALUE'. The environment beats the
+			// command's section, which beats the global one.
+			settings := map[string]string{"global.index-url": pypi}
+			for line := range strings.Lines(string(output)) {
+				key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+				settings[key] = strings.ReplaceAll(strings.Trim(value, `'"`), `\n`, " ")
+			}
+			for _, key := range []string{"index-url", "extra-index-url", "find-links"} {
+				hosts = append(hosts, strings.Fields(cmp.Or(settings[":env:."+key], settings["install."+key], settings["global."+key]))...)
+			}
+			return hostsOf(hosts...), files, nil
+		},
+	})
+	// pip often exists only in the project's virtual environment, or uv does its job.
+	if errors.Is(err, exec.ErrNotFound) {
+		hosts, err = hostsOf(strings.Fields(cmp.Or(c.getenv("PIP_INDEX_URL"), pypi)+" "+c.getenv("PIP_EXTRA_INDEX_URL"))...), nil
+	}
+	hosts = append(hosts, hostsOf(c.getenv("UV_DEFAULT_INDEX", "UV_INDEX_URL"))...)
+	if slices.Contains(hosts, pypi) {
+		hosts = append(hosts, "https://files.pythonhosted.org")
+	}
+	return hosts, err
+}
+
+func goProxies(c *Config) ([]string, error) {
+	return ask(c, question{
+		programs: []string{"go"}, args: []string{"env", "-json", "GOPROXY", "GOSUMDB", "GOENV", "GOROOT"}, variables: []string{"GOPROXY", "GOSUMDB", "GOENV", "GOROOT"},
+		read: func(output []byte) (hosts, files []string, err error) {
+			var env struct{ GOPROXY, GOSUMDB, GOENV, GOROOT string }
+			err = json.Unmarshal(output, &env)
+			// GOSUMDB reads NAME[+KEY] [URL], and a proxy needs no scheme.
+			sumDB, sumURL, _ := strings.Cut(env.GOSUMDB, " ")
+			sumDB, _, _ = strings.Cut(sumDB, "+")
+			for _, entry := range append(strings.FieldsFunc(env.GOPROXY, func(r rune) bool { return r == ',' || r == '|' }), cmp.Or(sumURL, sumDB)) {
+				if !strings.Contains(entry, "://") && strings.Contains(entry, ".") {
+					entry = "https://" + strings.TrimSpace(entry)
+				}
+				hosts = append(hosts, entry)
+			}
+			hosts = hostsOf(hosts...)
+			// The Go project's proxy sends large modules to its own bucket on a
+			// host where anybody can have one.
+			if strings.Contains(env.GOPROXY, ".golang.org") {
+				hosts = append(hosts, "GET https://storage.googleapis.com/proxy-golang-org-prod/*")
+			}
+			return hosts, []string{env.GOENV, filepath.Join(env.GOROOT, "go.env")}, err
+		},
+	})
+}
+
+// cargoRegistries reads the configuration, which only a nightly cargo prints.
+func cargoRegistries(c *Config) []string {
+	home := cmp.Or(c.getenv("CARGO_HOME"), filepath.Join(c.Home, ".cargo"))
+	addresses := []string{"https://index.crates.io", "https://static.crates.io"}
+	for _, name := range []string{"config.toml", "config"} {
+		text, _ := os.ReadFile(filepath.Join(home, name)) // most users have none
+		for line := range strings.Lines(string(text)) {
+			key, value, _ := strings.Cut(line, "=")
+			quoted := strings.FieldsFunc(" "+value, func(r rune) bool { return r == '"' || r == '\'' })
+			if key = strings.TrimSpace(key); (key == "registry" || key == "index") && len(quoted) > 1 {
+				addresses = append(addresses, strings.TrimPrefix(quoted[1], "sparse+"))
+			}
+		}
+	}
+	for _, entry := range c.Environ {
+		if key, value, _ := strings.Cut(entry, "="); strings.HasPrefix(key, "CARGO_REGISTRIES_") && strings.HasSuffix(key, "_INDEX") {
+			addresses = append(addresses, strings.TrimPrefix(value, "sparse+"))
+		}
+	}
+	return hostsOf(addresses...)
+}

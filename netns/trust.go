@@ -1,0 +1,203 @@
+package netns
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"cagerun/policy"
+)
+
+// Where the cage finds every authority that it should trust, and those beyond
+// the system's.
+const (
+	bundlePath = "/run/cagerun/ca-bundle.pem"
+	extraPath  = "/run/cagerun/ca-extra.pem"
+)
+
+// nodeVariable adds to Node's own authorities. The others replace a tool's.
+const nodeVariable = "NODE_EXTRA_CA_CERTS"
+
+func authorityVariables() []string {
+	return []string{
+		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
+		"AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE", "DENO_CERT", nodeVariable,
+	}
+}
+
+// systemBundle finds the distribution's authorities: Debian, Fedora, openSUSE,
+// Alpine.
+func systemBundle() (path string, info os.FileInfo) {
+	for _, path := range []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"} {
+		if info, err := os.Stat(path); err == nil {
+			return path, info
+		}
+	}
+	return "", nil
+}
+
+// trust is the certificate authorities of a run: the system's, the company's
+// that the caller's variables name, and the run's own if it opens TLS.
+type trust struct {
+	env           []string
+	bundle, extra []byte
+	// roots are what the gateway itself trusts, which is never the run's own.
+	roots func() *x509.CertPool
+
+	key       *ecdsa.PrivateKey
+	authority *x509.Certificate
+	mu        sync.Mutex
+	issued    map[string]*tls.Certificate
+}
+
+func (t *trust) load(c *Config, opensTLS bool) error {
+	systemPath, systemInfo := systemBundle()
+	var company []byte
+	var read []string
+	nodePath := extraPath
+	for _, variable := range authorityVariables() {
+		value := c.getenv(variable)
+		if value == "" {
+			continue
+		}
+		path := policy.Absolute(value, c.Dir, c.Home)
+		if info, err := os.Stat(path); err == nil && systemInfo != nil && os.SameFile(info, systemInfo) {
+			t.env = append(t.env, variable+"="+systemPath)
+			if variable == nodeVariable {
+				nodePath = bundlePath
+			}
+		} else if !slices.Contains(read, path) {
+			read, company = append(read, path), append(company, certificatesIn(path)...)
+		}
+	}
+	for _, dir := range filepath.SplitList(c.getenv("SSL_CERT_DIR")) {
+		if dir = policy.Absolute(dir, c.Dir, c.Home); dir != filepath.Dir(systemPath) {
+			entries, _ := os.ReadDir(dir) // tools pass over a missing one too
+			for _, entry := range entries {
+				company = append(company, certificatesIn(filepath.Join(dir, entry.Name()))...)
+			}
+		}
+	}
+	system := sync.OnceValue(func() []byte {
+		data, _ := os.ReadFile(systemPath) // a system may have none
+		return append(data, '\n')
+	})
+	t.roots = sync.OnceValue(func() *x509.CertPool {
+		pool := x509.NewCertPool()
+		pool.AppendCertsFromPEM(slices.Concat(system(), company))
+		return pool
+	})
+
+	t.extra = slices.Clone(company)
+	if opensTLS {
+		if err := t.createAuthority(); err != nil {
+			return fmt.Errorf("create the run's certificate authority: %w", err)
+		}
+		t.extra = append(t.extra, certificatePEM(t.authority.Raw)...)
+	}
+	if len(t.extra) > 0 {
+		t.bundle, t.env = slices.Concat(t.extra, system()), []string{nodeVariable + "=" + nodePath}
+		for _, variable := range authorityVariables() {
+			if variable != nodeVariable {
+				t.env = append(t.env, variable+"="+bundlePath)
+			}
+		}
+	}
+	return nil
+}
+
+// certificatesIn leaves out all else that the file holds, such as a private key.
+func certificatesIn(path string) []byte {
+	const maxBundle = 4 << 20
+	rest, _ := readAtMost(path, maxBundle) // the tool that needs it will say so
+	var certificates []byte
+	for {
+		var block *pem.Block
+		if block, rest = pem.Decode(bytes.TrimPrefix(rest, []byte("\ufeff"))); block == nil {
+			return certificates
+		}
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, certificatePEM(block.Bytes)...)
+		}
+	}
+}
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+func (t *trust) addFiles(files map[string][]byte) {
+	if len(t.extra) > 0 {
+		files[bundlePath], files[extraPath] = t.bundle, t.extra
+	}
+}
+
+// certificateTemplate lasts a year, for a run that does. The key lives in the
+// supervisor's memory and ends with it.
+func certificateTemplate(commonName string) *x509.Certificate {
+	now := time.Now()
+	return &x509.Certificate{
+		Subject:   pkix.Name{CommonName: commonName},
+		NotBefore: now.Add(-24 * time.Hour), NotAfter: now.AddDate(1, 0, 0),
+		BasicConstraintsValid: true,
+	}
+}
+
+func (t *trust) createAuthority() (err error) {
+	if t.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+		return err
+	}
+	template := certificateTemplate("cagerun: authority of one run")
+	template.IsCA, template.MaxPathLenZero, template.KeyUsage = true, true, x509.KeyUsageCertSign
+	der, err := x509.CreateCertificate(rand.Reader, template, template, t.key.Public(), t.key)
+	if err != nil {
+		return err
+	}
+	t.authority, err = x509.ParseCertificate(der)
+	return err
+}
+
+// certificate gives the gateway's certificate for the host of e.
+func (t *trust) certificate(e policy.Endpoint) (*tls.Certificate, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if certificate := t.issued[e.Host()]; certificate != nil {
+		return certificate, nil
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := certificateTemplate("cagerun: gateway")
+	template.KeyUsage, template.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	switch e.Name {
+	case "":
+		template.IPAddresses = []net.IP{e.Addr.AsSlice()}
+	case policy.Localhost:
+		template.DNSNames, template.IPAddresses = []string{e.Name}, []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
+	default:
+		template.DNSNames = []string{e.Name}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, t.authority, key.Public(), t.key)
+	if err != nil {
+		return nil, err
+	}
+	const maxIssued = 1024
+	if t.issued == nil || len(t.issued) == maxIssued {
+		t.issued = map[string]*tls.Certificate{}
+	}
+	t.issued[e.Host()] = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
+	return t.issued[e.Host()], nil
+}

@@ -1,0 +1,309 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/idna"
+)
+
+// Localhost names the host's own loopback in a destination.
+const Localhost = "localhost"
+
+// The ports of a destination that names none.
+const (
+	HTTPPort  = 80
+	HTTPSPort = 443
+)
+
+// A Destination is one parsed --allow or --deny. It has a name or a prefix.
+type Destination struct {
+	// Name is in normal form. With Wildcard it covers subdomains only, and
+	// every endpoint if it is empty.
+	Name     string
+	Wildcard bool
+	Prefix   netip.Prefix
+	// Ports is nil for every port, which only a denial can have.
+	Ports []uint16
+	// Path, if set, narrows the destination to HTTP requests. A final * makes
+	// it a prefix. An empty Method is every method.
+	Method, Path string
+}
+
+// An Endpoint is what one connection is for: a name or an address, and a port.
+type Endpoint struct {
+	Name string
+	Addr netip.Addr
+	Port uint16
+}
+
+// Host gives the name, or else the address.
+func (e Endpoint) Host() string {
+	if e.Name != "" {
+		return e.Name
+	}
+	return e.Addr.String()
+}
+
+// String gives the endpoint as a DEST.
+func (e Endpoint) String() string {
+	if e.Name != "" {
+		return e.Name + ":" + strconv.Itoa(int(e.Port))
+	}
+	return netip.AddrPortFrom(e.Addr, e.Port).String()
+}
+
+// NormalName gives the one spelling under which a host name is checked, looked
+// up and dialled: lower-case ASCII without a final dot.
+func NormalName(name string) (string, error) {
+	const maxName, maxLabel = 253, 63 // RFC 1035
+	if len(name) > 4*maxName {
+		return "", errors.New("the name is too long")
+	}
+	if strings.ContainsFunc(name, func(r rune) bool { return r >= 0x80 }) {
+		ascii, err := idna.Lookup.ToASCII(name)
+		if err != nil || Printable(name) != name {
+			return "", errors.New("the name is not a valid international name")
+		}
+		name = ascii
+	}
+	name = strings.ToLower(strings.TrimSuffix(name, "."))
+	if len(name) > maxName {
+		return "", errors.New("the name is too long")
+	}
+	var last string
+	for label := range strings.SplitSeq(name, ".") {
+		if label == "" || len(label) > maxLabel || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+			return "", errors.New("a name is letters, digits and hyphens between dots")
+		}
+		last = label
+	}
+	// inet_aton reads 127.1 and 0x7f000001 as addresses, and so may a proxy.
+	if hex, ok := strings.CutPrefix(last, "0x"); strings.Trim(last, "0123456789") == "" || ok && strings.Trim(hex, "0123456789abcdef") == "" {
+		return "", errors.New("write an address in full, such as 192.0.2.1")
+	}
+	return name, nil
+}
+
+// IsLocalhost reports whether a name in normal form means loopback (RFC 6761).
+func IsLocalhost(name string) bool {
+	return name == Localhost || strings.HasSuffix(name, "."+Localhost)
+}
+
+// ParseAllow reads the DEST of an --allow.
+func ParseAllow(text string) (Destination, error) {
+	d, err := parseDestination(text)
+	switch {
+	case err != nil:
+		return Destination{}, err
+	case d.Wildcard && d.Name == "":
+		return Destination{}, errors.New("name the hosts to allow, such as *.example.com")
+	case d.Ports != nil:
+		return d, nil
+	case d.Name == Localhost || d.Prefix.IsValid():
+		return Destination{}, errors.New("an address needs a port, such as localhost:5432, 10.0.0.0/8:443 or [2001:db8::1]:443")
+	}
+	d.Ports = []uint16{HTTPPort, HTTPSPort}
+	return d, nil
+}
+
+// ParseDeny reads the DEST of a --deny. It errs on the wide side: with no port
+// it covers every port, and a request rule covers http and https alike.
+func ParseDeny(text string) (Destination, error) {
+	d, err := parseDestination(text)
+	if d.Path != "" && (d.Ports[0] == HTTPPort || d.Ports[0] == HTTPSPort) {
+		d.Ports = []uint16{HTTPPort, HTTPSPort}
+	}
+	return d, err
+}
+
+func parseDestination(text string) (Destination, error) {
+	switch words := strings.Fields(text); {
+	case strings.Contains(text, "://") && len(words) == 1:
+		return parseRequestRule("", words[0])
+	case len(words) == 2 && strings.Contains(words[1], "://") && !strings.Contains(words[0], "://"):
+		return parseRequestRule(strings.ToUpper(words[0]), words[1])
+	case len(words) > 1 || strings.Contains(text, ","):
+		return Destination{}, errors.New("give one destination, and repeat the flag for more")
+	default:
+		return parseHostPort(strings.TrimSpace(text))
+	}
+}
+
+func parseHostPort(text string) (Destination, error) {
+	var d Destination
+	host := text
+	// The last colon starts a port unless it belongs to a bare IPv6 address.
+	if i := strings.LastIndexByte(text, ':'); i >= 0 && (strings.Count(text, ":") == 1 || strings.ContainsAny(text[:i], "]/")) {
+		port, err := parsePort(text[i+1:])
+		if err != nil {
+			return Destination{}, err
+		}
+		host, d.Ports = text[:i], []uint16{port}
+	}
+	if prefix, ok := parsePrefix(host); ok {
+		if prefix.IsSingleIP() && isLocalhostAddr(prefix.Addr()) {
+			d.Name = Localhost
+		} else {
+			d.Prefix = prefix
+		}
+		return d, nil
+	}
+	if host == "*" {
+		d.Wildcard = true
+		return d, nil
+	}
+	host, d.Wildcard = strings.CutPrefix(host, "*.")
+	switch {
+	case strings.Contains(host, "*"):
+		return Destination{}, errors.New("a wildcard is a whole first label, such as *.example.com")
+	case strings.Contains(host, "/"):
+		return Destination{}, errors.New("write a range as 10.0.0.0/8:443, and a path as 'GET https://example.com/path*'")
+	}
+	name, err := NormalName(host)
+	if err != nil {
+		return Destination{}, err
+	}
+	if d.Name = name; IsLocalhost(name) {
+		d.Name, d.Wildcard = Localhost, false
+	}
+	return d, nil
+}
+
+func isLocalhostAddr(addr netip.Addr) bool {
+	return addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}
+
+// parsePrefix reads an address or a range, with or without IPv6's brackets.
+func parsePrefix(text string) (netip.Prefix, bool) {
+	if rest, ok := strings.CutPrefix(text, "["); ok {
+		text = strings.Replace(rest, "]", "", 1)
+	}
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+		return netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()), true
+	}
+	prefix, err := netip.ParsePrefix(text)
+	return prefix.Masked(), err == nil && !prefix.Addr().Is4In6()
+}
+
+func parsePort(text string) (uint16, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, fmt.Errorf("%q is not a port from 1 to 65535", text)
+	}
+	return uint16(port), nil
+}
+
+func parseRequestRule(method, address string) (Destination, error) {
+	if method == "*" {
+		method = ""
+	}
+	if strings.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") != "" {
+		return Destination{}, errors.New("give one method, such as GET, and repeat the flag for more")
+	}
+	u, err := url.Parse(address)
+	switch {
+	case err != nil || u.Scheme != "https" && u.Scheme != "http":
+		return Destination{}, errors.New("write a request rule as 'GET https://example.com/path*'")
+	case u.User != nil || strings.ContainsAny(address, "?#"):
+		return Destination{}, errors.New("a request rule has a host and a path, without user, query or fragment")
+	case strings.Contains(strings.TrimSuffix(u.Path, "*"), "*"):
+		return Destination{}, errors.New("a path may have one *, at its end")
+	}
+	if _, ok := plainPath(u.Path); !ok {
+		return Destination{}, errors.New("write the path without . and .. segments or control characters")
+	}
+	d, err := parseHostPort(u.Host)
+	if err != nil {
+		return Destination{}, err
+	}
+	if d.Ports == nil {
+		d.Ports = []uint16{HTTPSPort}
+		if u.Scheme == "http" {
+			d.Ports[0] = HTTPPort
+		}
+	}
+	switch d.Method = method; {
+	case u.Path == "" && method != "":
+		d.Path = "/*"
+	case method != "" || u.Path != "" && u.Path != "/" && u.Path != "/*":
+		d.Path = u.Path
+	}
+	return d, nil
+}
+
+// plainPath gives a decoded path as the most lenient server would read it:
+// decoded again, with backslashes as slashes, and without ;parameters or empty
+// segments. It fails if such a server could climb out of a prefix.
+func plainPath(path string) (string, bool) {
+	const maxDecodings = 4
+	for range maxDecodings {
+		path = decodeEscapes(path)
+	}
+	if path != decodeEscapes(path) || strings.ContainsFunc(path, func(r rune) bool { return r < ' ' }) {
+		return "", false
+	}
+	var plain strings.Builder
+	for segment := range strings.SplitSeq(strings.ReplaceAll(path, `\`, "/"), "/") {
+		switch segment, _, _ = strings.Cut(segment, ";"); segment {
+		case ".", "..":
+			return "", false
+		case "":
+		default:
+			plain.WriteString("/" + segment)
+		}
+	}
+	return plain.String(), true
+}
+
+// decodeEscapes decodes each %XX and, unlike url.PathUnescape, keeps going
+// after a stray percent sign.
+func decodeEscapes(text string) string {
+	var out strings.Builder
+	for i := 0; i < len(text); i++ {
+		if text[i] == '%' && i+2 < len(text) {
+			if b, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil {
+				out.WriteByte(byte(b))
+				i += 2
+				continue
+			}
+		}
+		out.WriteByte(text[i])
+	}
+	return out.String()
+}
+
+// CoversName reports whether the destination names name, on any port.
+func (d *Destination) CoversName(name string) bool {
+	if d.Wildcard {
+		return d.Name == "" || strings.HasSuffix(name, "."+d.Name)
+	}
+	return name != "" && name == d.Name
+}
+
+// Covers reports whether the destination includes e, for some request at least.
+func (d *Destination) Covers(e Endpoint) bool {
+	return (d.Ports == nil || slices.Contains(d.Ports, e.Port)) && (d.CoversName(e.Name) || d.Prefix.Contains(e.Addr))
+}
+
+// A Publication is one parsed --publish.
+type Publication struct{ HostPort, CagePort uint16 }
+
+// ParsePublish reads [HOSTPORT:]PORT.
+func ParsePublish(text string) (Publication, error) {
+	host, cage, ok := strings.Cut(strings.TrimSpace(text), ":")
+	if !ok {
+		cage = host
+	}
+	hostPort, hostErr := parsePort(host)
+	cagePort, cageErr := parsePort(cage)
+	if hostErr != nil || cageErr != nil {
+		return Publication{}, errors.New("give PORT or HOSTPORT:PORT, from 1 to 65535; it is published on the host's loopback only")
+	}
+	return Publication{HostPort: hostPort, CagePort: cagePort}, nil
+}
