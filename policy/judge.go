@@ -20,6 +20,9 @@ type Finding struct {
 	What string `json:"what,omitempty"`
 	// Line is the line of a snippet that is responsible, from 1.
 	Line int `json:"line,omitempty"`
+	// A snippet's findings carry their rule's Advice: fixed text, in its language.
+	Explanation string `json:"explanation,omitempty"`
+	Replacement string `json:"replacement,omitempty"`
 }
 
 // Explain words the finding as one sentence.

@@ -24,7 +24,9 @@ func (r *Receipt) clean(x *Redactor) {
 	c.args("command", &r.Command)
 	c.text("directory", &r.Directory)
 	c.text("workspace", &r.Workspace)
-	each(&r.Findings, func(f *policy.Finding) { c.text("findings", &f.Target, &f.Process, &f.Hint, &f.What) })
+	each(&r.Findings, func(f *policy.Finding) {
+		c.text("findings", &f.Target, &f.Process, &f.Hint, &f.What, &f.Explanation, &f.Replacement)
+	})
 	each(&r.Notes, func(n *policy.Note) { c.text("notes", &n.Target, &n.Process) })
 	each(&r.Processes, func(p *policy.Process) { c.args("processes", &p.Argv) })
 	each(&r.Connections, func(n *Connection) { c.text("connections", &n.Host) })

@@ -1,0 +1,421 @@
+package snippet
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	sitter "github.com/tree-sitter/go-tree-sitter"
+	grammar "github.com/tree-sitter/tree-sitter-python/bindings/go"
+	"golang.org/x/text/unicode/norm"
+)
+
+// parseTimeout bounds tree-sitter's recovery from errors, which is not linear.
+const parseTimeout = time.Second
+
+// A node is a named node of tree-sitter's tree, copied so that a function's
+// body can be read after the tree is freed.
+type node struct {
+	kind, field, text string
+	// operator is the token between the operands, if the node has one.
+	operator string
+	line     int
+	children []*node
+}
+
+func (n *node) child(field string) *node {
+	for _, c := range n.children {
+		if c.field == field {
+			return c
+		}
+	}
+	return &node{line: n.line}
+}
+
+func (n *node) first() *node {
+	if len(n.children) == 0 {
+		return &node{line: n.line}
+	}
+	return n.children[0]
+}
+
+// name folds an identifier as Python does, to which 𝐨𝐩𝐞𝐧 is open.
+func (n *node) name() string { return norm.NFKC.String(n.text) }
+
+type python struct {
+	*reader
+	codes codes[*node]
+}
+
+func readPython(r *reader, source string) {
+	parser := sitter.NewParser()
+	defer parser.Close()
+	if err := parser.SetLanguage(sitter.NewLanguage(grammar.Language())); err != nil {
+		r.partial = "the Python grammar did not load: " + err.Error()
+		return
+	}
+	data, deadline := []byte(source), time.Now().Add(parseTimeout)
+	tree := parser.ParseWithOptions(
+		// The binding copies each chunk, and asks again whenever it backs up.
+		func(offset int, _ sitter.Point) []byte {
+			return data[min(offset, len(data)):min(offset+1024, len(data))]
+		},
+		nil, &sitter.ParseOptions{ProgressCallback: func(sitter.ParseState) bool { return time.Now().After(deadline) }})
+	if tree == nil {
+		r.partial = "the snippet took too long to parse"
+		r.spend(maxSteps)
+		return
+	}
+	defer tree.Close()
+	cursor := tree.Walk()
+	defer cursor.Close()
+	p := &python{reader: r, codes: codes[*node]{}}
+	root := &node{}
+	p.copyTree(cursor, source, root, 0)
+	p.checkCoding(source)
+	p.read(root)
+}
+
+func (p *python) copyTree(cursor *sitter.TreeCursor, source string, parent *node, depth int) {
+	for more := true; more; more = cursor.GotoNextSibling() {
+		at := cursor.Node()
+		n := &node{kind: at.Kind(), field: cursor.FieldName(), text: source[at.StartByte():at.EndByte()]}
+		n.line = int(at.StartPosition().Row) + 1
+		if at.IsError() || at.IsMissing() {
+			p.reject(n.line, "invalid syntax")
+		}
+		if n.field == "operator" {
+			parent.operator = n.text
+		}
+		if !at.IsNamed() || n.kind == "comment" || n.kind == "line_continuation" {
+			continue
+		}
+		parent.children = append(parent.children, n)
+		if depth <= maxDepth && cursor.GotoFirstChild() {
+			p.copyTree(cursor, source, n, depth+1)
+			cursor.GotoParent()
+		}
+	}
+}
+
+// checkCoding notices a declared encoding, such as UTF-7, under which Python
+// would find code in what the parser took for a comment (PEP 263).
+func (p *python) checkCoding(source string) {
+	lines := strings.SplitN(strings.ToLower(source), "\n", 3)
+	for i, line := range lines[:min(2, len(lines))] {
+		_, name, declared := strings.Cut(strings.ReplaceAll(line, "coding=", "coding:"), "coding:")
+		name = strings.NewReplacer(" ", "", "-", "", "_", "").Replace(name)
+		harmless := slices.ContainsFunc([]string{"utf8", "ascii", "latin1", "iso8859"}, func(s string) bool { return strings.HasPrefix(name, s) })
+		if declared && !harmless && strings.HasPrefix(strings.TrimSpace(line), "#") {
+			p.line = i + 1
+			p.record(hides, "")
+		}
+	}
+}
+
+func (p *python) read(n *node) value {
+	return p.step(func() value {
+		if p.statement(n) {
+			return value{}
+		}
+		return p.expression(n)
+	})
+}
+
+func (p *python) readAll(nodes []*node) []value {
+	values := make([]value, 0, len(nodes))
+	for _, n := range nodes {
+		if n.kind == "list_splat" {
+			values = append(values, p.read(n.first()).items...)
+		} else {
+			values = append(values, p.read(n))
+		}
+	}
+	return values
+}
+
+func (p *python) statement(n *node) bool {
+	switch n.kind {
+	case "import_statement", "import_from_statement":
+		p.importNames(n)
+	case "function_definition":
+		p.assign(n.child("name").name(), p.function(n, 0))
+	case "class_definition":
+		p.class(n)
+	case "return_statement":
+		p.returns(p.read(n.first()))
+	case "for_statement":
+		p.bind(n.child("left"), p.read(n.child("right")).element(), p.declare)
+		p.maybe(func() { p.readAll([]*node{n.child("body"), n.child("alternative")}) })
+	case "if_statement", "while_statement", "try_statement", "match_statement":
+		p.maybe(func() { p.readAll(n.children) })
+	case "print_statement", "exec_statement": // Python 2, which the grammar also takes
+		p.readAll(n.children)
+		if n.first().kind != "chevron" {
+			p.reject(n.line, "Python 3 needs parentheses here")
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+func (p *python) importNames(n *node) {
+	p.line = n.line
+	from := n.child("module_name").name()
+	for _, c := range n.children {
+		if c.kind == "wildcard_import" {
+			p.starred = append(p.starred[:min(len(p.starred), maxTexts)], p.load(text(from)).ref)
+		}
+		if c.field != "name" {
+			continue
+		}
+		name, alias := c.name(), ""
+		if c.kind == "aliased_import" {
+			name, alias = c.child("name").name(), c.child("alias").name()
+		}
+		switch top, _, _ := strings.Cut(name, "."); {
+		case from != "" && alias == "":
+			p.assign(name, p.load(text(from+"."+name)))
+		case from != "":
+			p.assign(alias, p.load(text(from+"."+name)))
+		case alias != "":
+			p.assign(alias, p.load(text(name)))
+		default:
+			p.load(text(name))
+			p.assign(top, named(top))
+		}
+	}
+}
+
+// function defines a function whose first skip parameters are not passed in calls.
+func (p *python) function(n *node, skip int) value {
+	parameters := n.child("parameters").children
+	defaults := make([]value, len(parameters))
+	for i, parameter := range parameters {
+		defaults[i] = p.read(parameter.child("value"))
+	}
+	return p.define(p.codes.of(n), func(args arguments) {
+		args.list = append(make([]value, skip), args.list...)
+		for i, parameter := range parameters {
+			if parameter.kind != "identifier" {
+				parameter = parameter.first()
+			}
+			v, given := args.find(i, parameter.name())
+			if !given {
+				v = defaults[i]
+			}
+			p.declare(parameter.name(), v)
+		}
+		if v := p.read(n.child("body")); n.kind == "lambda" {
+			p.returns(v)
+		}
+	})
+}
+
+// class binds the class's name to its constructor. Its constants become
+// attributes, and its methods are read at the end.
+func (p *python) class(n *node) {
+	p.read(n.child("superclasses"))
+	outer, constructor := p.scope, value{}
+	p.scope = &scope{names: map[string]value{}, parent: outer}
+	for _, member := range n.child("body").children {
+		if member.kind == "function_definition" && member.child("name").name() == "__init__" {
+			constructor = p.function(member, 1)
+		} else {
+			p.read(member)
+		}
+	}
+	for name, v := range p.scope.names {
+		if v.texts != nil {
+			p.store(value{}, name, v)
+		}
+	}
+	clear(p.scope.names) // methods do not see them
+	p.scope = outer
+	p.assign(n.child("name").name(), constructor)
+}
+
+func (p *python) bind(target *node, v value, set func(string, value)) {
+	switch target.kind {
+	case "identifier":
+		set(target.name(), v)
+	case "as_pattern_target":
+		p.bind(target.first(), v, set)
+	case "pattern_list", "tuple_pattern", "list_pattern", "tuple", "list":
+		for i, part := range target.children {
+			p.bind(part, v.at(i), set)
+		}
+	case "attribute":
+		p.store(p.read(target.child("object")), target.child("attribute").name(), v)
+	case "subscript":
+		object := p.read(target.child("value"))
+		if key, ok := p.read(target.child("subscript")).exact(); ok && object.fields != nil {
+			p.store(object, key, v)
+		}
+	}
+}
+
+func (p *python) expression(n *node) value {
+	switch n.kind {
+	case "identifier":
+		return p.lookup(n.name())
+	case "integer":
+		return number(n.text)
+	case "string":
+		return p.literal(n)
+	case "concatenated_string":
+		return listOf(p.readAll(n.children)...).joined(text(""))
+	case "attribute":
+		return p.member(p.read(n.child("object")), n.child("attribute").name())
+	case "subscript":
+		object, key := p.read(n.child("value")), n.child("subscript")
+		if strings.ReplaceAll(key.text, " ", "") == "::-1" {
+			return object.reversed()
+		}
+		v := p.read(key)
+		p.line = n.line
+		return p.index(object, v)
+	case "call":
+		return p.callNode(n)
+	case "binary_operator":
+		return operate(n.operator, p.read(n.child("left")), p.read(n.child("right")))
+	case "boolean_operator":
+		return either(p.read(n.child("left")), p.read(n.child("right")))
+	case "conditional_expression":
+		parts := listOf(p.readAll(n.children)...)
+		return either(parts.at(0), parts.at(2))
+	case "assignment", "augmented_assignment":
+		v := p.read(n.child("right"))
+		if n.operator != "" {
+			v = operate(strings.TrimSuffix(n.operator, "="), p.read(n.child("left")), v)
+		}
+		p.bind(n.child("left"), v, p.assign)
+		return v
+	case "named_expression":
+		v := p.read(n.child("value"))
+		p.bind(n.child("name"), v, p.assign)
+		return v
+	case "as_pattern":
+		v := p.read(n.first())
+		p.bind(n.child("alias"), v, p.declare)
+		return v
+	case "lambda":
+		return p.function(n, 0)
+	case "parenthesized_expression", "await":
+		return p.read(n.first())
+	case "list", "tuple", "set", "expression_list":
+		return listOf(p.readAll(n.children)...)
+	case "dictionary":
+		return p.dictionary(n)
+	case "list_comprehension", "set_comprehension", "dictionary_comprehension", "generator_expression":
+		return p.comprehension(n)
+	}
+	p.readAll(n.children)
+	return value{}
+}
+
+func operate(operator string, a, b value) value {
+	switch {
+	case operator == "+":
+		return plus(a, b)
+	case a.number && b.number:
+		return number(anyNumber)
+	case operator == "/" && (a.isPath || b.texts != nil && !b.number):
+		return asPath(under(a, b))
+	case operator == "%" && b.items != nil:
+		return substitute(a, "%", "sdr", arguments{list: b.items})
+	case operator == "%":
+		return substitute(a, "%", "sdr", arguments{list: []value{b}})
+	case operator == "|" && len(a.ref) < maxRef: // flags
+		return value{ref: a.ref + "|" + b.ref}
+	}
+	return value{}
+}
+
+func (p *python) literal(n *node) value {
+	out, raw := text(""), strings.ContainsAny(n.first().text, "rR")
+	for _, part := range n.children {
+		switch {
+		case part.kind == "interpolation":
+			p.read(part.child("format_specifier"))
+			out = concat(out, p.read(part.child("expression")))
+		case part.kind != "string_content":
+		case raw:
+			out = concat(out, text(part.text))
+		default:
+			out = concat(out, text(unescape(part.text)))
+		}
+	}
+	out.isPath = false
+	return out
+}
+
+func (p *python) dictionary(n *node) value {
+	out := value{fields: map[string]value{}}
+	for _, pair := range n.children {
+		if pair.kind != "pair" {
+			p.read(pair)
+			continue
+		}
+		key, v := p.read(pair.child("key")), p.read(pair.child("value"))
+		if name, ok := key.exact(); ok {
+			out.fields[name] = v
+		}
+	}
+	return out
+}
+
+func (p *python) callNode(n *node) value {
+	callee, list := p.read(n.child("function")), n.child("arguments")
+	nodes, args := list.children, arguments{named: map[string]value{}}
+	if list.kind == "generator_expression" {
+		nodes = []*node{list}
+	}
+	for _, arg := range nodes {
+		switch arg.kind {
+		case "keyword_argument":
+			args.named[arg.child("name").name()] = p.read(arg.child("value"))
+		case "list_splat", "dictionary_splat":
+			if items := p.read(arg.first()).items; items != nil {
+				args.list = append(args.list, items...)
+			} else {
+				args.list = append(args.list, value{})
+			}
+		default:
+			args.list = append(args.list, p.read(arg))
+		}
+	}
+	p.line = n.line
+	// A list that grows after its literal may hold anything that was added.
+	if list := n.child("function").child("object"); callee.ref == ".append" && list.kind == "identifier" && callee.self.items != nil {
+		p.update(list.name(), plus(*callee.self, listOf(args.at(0))))
+	}
+	return p.call(callee, args)
+}
+
+// comprehension unrolls a single loop over a known list, as in
+// chr(c) for c in codes, and reads any other once.
+func (p *python) comprehension(n *node) value {
+	outer := p.scope
+	p.scope = &scope{names: map[string]value{}, parent: outer}
+	defer func() { p.scope = outer }()
+	out, body := listOf(), n.child("body")
+	for _, clause := range n.children {
+		switch clause.kind {
+		case "for_in_clause":
+			over := p.read(clause.child("right"))
+			if len(n.children) == 2 && len(over.items) > 0 && len(body.text) < 80 && !strings.Contains(body.text, " for ") {
+				for _, item := range over.items {
+					p.bind(clause.child("left"), item, p.declare)
+					out.items = append(out.items, p.read(body))
+				}
+				return out
+			}
+			p.bind(clause.child("left"), over.element(), p.declare)
+		case "if_clause":
+			p.read(clause)
+		}
+	}
+	return listOf(p.read(body))
+}

@@ -1,0 +1,429 @@
+package snippet
+
+import (
+	"strconv"
+	"strings"
+)
+
+// An act is a kind of thing that a snippet does. The interpreters' hooks send
+// the same words.
+type act string
+
+const (
+	reads    act = "read"
+	lists    act = "list"
+	writes   act = "write"
+	alters   act = "alter" // writes what must already exist
+	removes  act = "remove"
+	mentions act = "mention" // hands a path to code that may open it
+	connects act = "connect"
+	listens  act = "listen"
+	imports  act = "import"
+	spawns   act = "spawn"
+	readsEnv act = "env"
+	calls    act = "syscall" // a forbidden system call
+	hides    act = "hide"    // runs code that reading cannot resolve
+	runs     act = "run"     // a command: kept only to find the line of what it did
+	fails    act = "fail"    // from a hook: an uncaught error
+	rejects  act = "syntax"  // the source does not parse
+)
+
+// An attempt is one act on one target.
+type attempt struct {
+	act    act
+	target string
+	line   int
+}
+
+// A Reading is what the source says that it would do.
+type Reading struct {
+	source   Source
+	attempts []attempt
+	// module is set for JavaScript that only runs as an ES module.
+	module bool
+	// partial is why some of the source was not read; empty if all of it was.
+	partial string
+}
+
+// Bounds on reading, which make its cost linear in the size of the source.
+const (
+	maxSteps      = 500_000
+	maxDepth      = 1000
+	maxAttempts   = 5000
+	maxInlined    = 8 // calls of one function that are read with their arguments
+	maxCodeInCode = 4
+	maxRef        = 200
+)
+
+// Read follows the source without running it.
+func Read(source Source) *Reading {
+	r := &reader{
+		Reading: &Reading{source: source},
+		scope:   &scope{names: map[string]value{}},
+		dir:     text("."), seen: map[attempt]bool{}, attributes: map[string]value{},
+	}
+	r.parse(source.Language, source.Text)
+	for len(r.functions) > 0 { // reading one may define more
+		f := r.functions[0]
+		if r.functions = r.functions[1:]; f.code.reads == 0 {
+			r.invoke(f, arguments{})
+		}
+	}
+	return r.Reading
+}
+
+// A reader holds what the three languages have in common: names, functions and
+// the attempts found so far.
+type reader struct {
+	*Reading
+	seen map[attempt]bool
+
+	scope *scope
+	// attributes holds what was stored on objects that reading does not follow.
+	attributes map[string]value
+	functions  []*function
+	// starred lists the modules of "from m import *".
+	starred []string
+	dir     value
+
+	language Language
+	line     int
+	// pinned, when not 0, is the line of the eval whose string is being read.
+	pinned int
+	// branches counts the enclosing constructs that may not run.
+	branches               int
+	steps, depth, embedded int
+}
+
+type scope struct {
+	names  map[string]value
+	parent *scope
+	// result is what the function returns, once it has a return statement.
+	result *value
+}
+
+func (r *reader) parse(language Language, source string) {
+	outer := r.language
+	r.language = language
+	defer func() { r.language = outer }()
+	switch language {
+	case Python:
+		readPython(r, source)
+	case JavaScript:
+		readJavaScript(r, source)
+	case Shell:
+		readShell(r, source)
+	}
+}
+
+// evaluate reads code that the snippet holds in a string.
+func (r *reader) evaluate(language Language, code value) {
+	if r.pinned == 0 {
+		r.pinned = r.line
+		defer func() { r.pinned = 0 }()
+	}
+	r.embedded++
+	defer func() { r.embedded-- }()
+	for _, source := range code.strings() {
+		if strings.Contains(source, hole) || r.embedded > maxCodeInCode {
+			r.record(hides, "")
+		}
+		if r.embedded <= maxCodeInCode && r.spend(len(source)) {
+			r.parse(language, strings.ReplaceAll(source, hole, "_"))
+		}
+	}
+}
+
+// reject records that source does not parse.
+func (r *reader) reject(line int, why string) {
+	if r.embedded > 0 {
+		r.record(hides, "")
+		return
+	}
+	r.line = line
+	r.record(rejects, why)
+}
+
+func (r *reader) spend(steps int) bool {
+	if r.steps += steps; r.steps > maxSteps {
+		r.partial = "the snippet is too intricate to read whole"
+	}
+	return r.steps <= maxSteps
+}
+
+// step guards the reading of one node, and charges for the size of its value.
+func (r *reader) step(read func() value) value {
+	if r.depth >= maxDepth {
+		r.partial = "the snippet is nested too deeply to read whole"
+		return value{}
+	}
+	if !r.spend(1) {
+		return value{}
+	}
+	r.depth++
+	v := read()
+	r.depth--
+	size := len(v.items)
+	for _, s := range v.texts {
+		size += 1 + len(s)/16
+	}
+	r.spend(size)
+	return v
+}
+
+func (r *reader) record(act act, target string) {
+	a := attempt{act, target, r.line}
+	if r.pinned != 0 {
+		a.line = r.pinned
+	}
+	switch {
+	case r.seen[a]:
+	case len(r.attempts) >= maxAttempts:
+		r.partial = "the snippet does too many things to list"
+	default:
+		r.seen[a] = true
+		r.attempts = append(r.attempts, a)
+	}
+}
+
+// attempt records an act on each text that target may be.
+func (r *reader) attempt(act act, target value) {
+	switch act { //nolint:exhaustive // only paths depend on the working directory
+	case reads, lists, writes, alters, removes, mentions:
+		if target.number { // a descriptor
+			return
+		}
+		target = under(r.dir, target)
+	}
+	for _, s := range target.strings() {
+		r.record(act, s)
+	}
+}
+
+// maybe reads code that may not run, so its assignments add to a name's values.
+func (r *reader) maybe(read func()) {
+	r.branches++
+	read()
+	r.branches--
+}
+
+func (r *reader) owner(name string) *scope {
+	for s := r.scope; s != nil; s = s.parent {
+		if _, ok := s.names[name]; ok {
+			return s
+		}
+	}
+	return nil
+}
+
+// lookup gives a name's value. One that was never bound is the language's own.
+func (r *reader) lookup(name string) value {
+	if s := r.owner(name); s != nil {
+		return s.names[name]
+	}
+	for _, module := range r.starred {
+		if ref := canonical(module + "." + name); known(ref) {
+			return value{ref: ref}
+		}
+	}
+	return named(name)
+}
+
+// declare binds a name in the innermost scope, whatever it held.
+func (r *reader) declare(name string, v value) { r.scope.names[name] = v }
+
+// assign binds a name in the innermost scope.
+func (r *reader) assign(name string, v value) {
+	if old, ok := r.scope.names[name]; ok && r.branches > 0 {
+		v = either(old, v)
+	}
+	r.declare(name, v)
+}
+
+// update binds a name in the scope that has it.
+func (r *reader) update(name string, v value) {
+	if s := r.owner(name); s != nil && s != r.scope {
+		s.names[name] = either(s.names[name], v)
+	} else {
+		r.assign(name, v)
+	}
+}
+
+// store is an assignment to a member.
+func (r *reader) store(object value, name string, v value) {
+	fields := object.fields
+	if fields == nil {
+		if fields = r.attributes; object.ref == environ {
+			return
+		}
+	}
+	if old, ok := fields[name]; ok {
+		v = either(old, v)
+	}
+	fields[name] = v
+}
+
+// member is object.name.
+func (r *reader) member(object value, name string) value {
+	if v, ok := object.fields[name]; ok {
+		return v
+	}
+	switch {
+	case object.isPath && name == "parent":
+		return object.mapped(parentOf)
+	case object.texts != nil && name == "name": // of a temporary file, or a folder's entry
+		return object
+	case object.texts != nil || len(object.ref) > maxRef:
+		return value{ref: "." + name, self: &object}
+	case object.ref == "":
+		if v, ok := r.attributes[name]; ok {
+			return v
+		}
+	}
+	v := named(object.ref + "." + name)
+	v.self = &object
+	return v
+}
+
+// index is object[key] for an object whose keys are not its members.
+func (r *reader) index(object, key value) value {
+	if object.ref == environ {
+		return r.variable(key)
+	}
+	name, exact := key.exact()
+	if i, err := strconv.Atoi(name); err == nil && object.items != nil {
+		if i < 0 {
+			i += len(object.items)
+		}
+		return object.at(i)
+	}
+	if v, ok := object.fields[name]; ok && exact {
+		return v
+	}
+	if object.ref == "sys.modules" || isNamespace(object.ref) {
+		return r.reflect(value{ref: strings.TrimSuffix(object.ref, ".__dict__")}, key)
+	}
+	return object.element()
+}
+
+// reflect is a member whose name is computed.
+func (r *reader) reflect(object, key value) value {
+	if name, ok := key.exact(); ok {
+		return r.member(object, name)
+	}
+	if isNamespace(object.ref) {
+		r.record(hides, "")
+	}
+	return value{}
+}
+
+// variable reads an environment variable.
+func (r *reader) variable(name value) value {
+	r.attempt(readsEnv, name)
+	switch s, _ := name.exact(); s {
+	case "HOME", "USERPROFILE":
+		return text("~")
+	case "XDG_CONFIG_HOME":
+		return text("~/.config")
+	case "PWD":
+		return r.dir
+	case "TMPDIR":
+		return text("/tmp")
+	}
+	return value{}
+}
+
+// load imports a module by name.
+func (r *reader) load(name value) value {
+	module, ok := name.exact()
+	if !ok {
+		r.record(hides, "")
+		return value{}
+	}
+	module = strings.ReplaceAll(strings.TrimPrefix(module, "node:"), "/", ".")
+	r.record(imports, module)
+	return named(module)
+}
+
+// The arguments of a call.
+type arguments struct {
+	list  []value
+	named map[string]value
+}
+
+// find gives the argument at a position, or under one of some keywords.
+func (a arguments) find(position int, keywords ...string) (value, bool) {
+	if position < len(a.list) {
+		return a.list[position], true
+	}
+	for _, keyword := range keywords {
+		if v, ok := a.named[keyword]; ok {
+			return v, true
+		}
+	}
+	return value{}, false
+}
+
+func (a arguments) at(position int, keywords ...string) value {
+	v, _ := a.find(position, keywords...)
+	return v
+}
+
+// A function is one that the snippet defines, with the scope that it closes over.
+type function struct {
+	code     *code
+	scope    *scope
+	language Language
+	pinned   int
+	// body binds the arguments and reads the statements.
+	body func(arguments)
+}
+
+// code is shared by all closures of one definition.
+type code struct {
+	reads  int
+	active bool
+}
+
+// define makes a function. It is read when it is called, else at the end, when
+// the constants below it are known.
+func (r *reader) define(c *code, body func(arguments)) value {
+	f := &function{code: c, scope: r.scope, language: r.language, pinned: r.pinned, body: body}
+	r.functions = append(r.functions, f)
+	return value{fn: f}
+}
+
+func (r *reader) invoke(f *function, args arguments) value {
+	if f.code.active || f.code.reads > maxInlined {
+		return value{}
+	}
+	if f.code.reads++; f.code.reads > maxInlined {
+		args = arguments{} // stands for all later calls
+	}
+	outer, language, line, pinned := r.scope, r.language, r.line, r.pinned
+	inner := &scope{names: map[string]value{}, parent: f.scope}
+	r.scope, r.language, r.pinned, f.code.active = inner, f.language, f.pinned, true
+	f.body(args)
+	r.scope, r.language, r.line, r.pinned, f.code.active = outer, language, line, pinned, false
+	if inner.result == nil {
+		return value{}
+	}
+	return *inner.result
+}
+
+func (r *reader) returns(v value) {
+	if r.scope.result != nil {
+		v = either(*r.scope.result, v)
+	}
+	r.scope.result = &v
+}
+
+// codes gives each definition in a syntax tree its one code.
+type codes[Node comparable] map[Node]*code
+
+func (c codes[Node]) of(n Node) *code {
+	if c[n] == nil {
+		c[n] = &code{}
+	}
+	return c[n]
+}
