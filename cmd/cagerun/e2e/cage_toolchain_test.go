@@ -65,7 +65,7 @@ func TestVirtualEnvironmentWithItsBaseUnderTheHome(t *testing.T) {
 		for name, venv := range map[string]string{"in the workspace": ".venv", "in the home": "~/.virtualenvs/app"} {
 			h.subtest(t, name, func(h *host) {
 				venv := h.path(venv)
-				h.must("~/opt/python/bin/python3", "-m", "venv", "--without-pip", venv)
+				h.must(h.path("~/opt/python/bin/python3"), "-m", "venv", "--without-pip", venv)
 				h.sameAsNative(venv+"/bin/python", "-c", whichPython).stdoutHas(h.path("~/opt/python"))
 				h.setenv("VIRTUAL_ENV", venv)
 				h.prependPath(venv + "/bin")

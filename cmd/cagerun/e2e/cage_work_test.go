@@ -117,7 +117,7 @@ func TestOrdinaryGit(t *testing.T) {
 	job{
 		needs: []string{"git"},
 		script: `git switch -qc topic; echo more >>README.md; git stash -q; git stash pop -q
-git commit -qam 'Say more'; git switch -q main; git merge -q topic; git gc -q; git fsck; git status --short; git log --format=%s`,
+git commit -qam 'Say more'; git switch -q main; git merge -q topic; git gc -q; git fsck --no-dangling; git status --short; git log --format=%s`,
 		want: "Say more\nStart the app\n",
 	}.run(t, everyone)
 }
