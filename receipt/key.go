@@ -6,15 +6,19 @@ import (
 	"encoding/hex"
 	"errors"
 	"strings"
+
+	circl "github.com/cloudflare/circl/sign/ed25519"
 )
 
 const keyHeader = "cagerun.key.v1 "
 
 // A signingKey signs receipts and authenticates the head of their log.
+// It signs with CIRCL, whose tables are constants: the standard library builds
+// its own in every process, which takes 0.6 ms. The standard library verifies.
 type signingKey struct {
 	text   string // as stored
 	seed   []byte
-	secret ed25519.PrivateKey
+	secret circl.PrivateKey
 	public ed25519.PublicKey
 }
 
@@ -34,11 +38,11 @@ func parseKey(text string) (*signingKey, error) {
 }
 
 func keyFromSeed(seed []byte) *signingKey {
-	secret := ed25519.NewKeyFromSeed(seed)
+	secret := circl.NewKeyFromSeed(seed)
 	return &signingKey{
 		text: keyHeader + hex.EncodeToString(seed) + "\n",
 		seed: seed, secret: secret, public: ed25519.PublicKey(secret[ed25519.SeedSize:]),
 	}
 }
 
-func (k *signingKey) sign(message []byte) []byte { return ed25519.Sign(k.secret, message) }
+func (k *signingKey) sign(message []byte) []byte { return circl.Sign(k.secret, message) }

@@ -26,8 +26,8 @@ func assignments(text string) []span {
 			if value := namedValue(text, text[i:end], end); value.end > value.start {
 				if secretValue(text[i:end], text[value.start:value.end]) {
 					spans, end = append(spans, value), value.end
-				} else if !strings.ContainsAny(text[value.start:value.end], "=: ") {
-					end = value.end
+				} else if !isQuote(text[value.start-1]) {
+					end = value.end // reading it again would make "key=key=…" quadratic
 				}
 			}
 		}
@@ -93,6 +93,10 @@ func secretValue(name, value string) bool {
 	// sorted(key=len) and sort --key=2 are far more common than a key so named.
 	if strings.TrimLeft(name, "-") == "key" {
 		return len(value) >= 16 && skip(value, 0, "_-+=") == len(value) && strings.ContainsAny(value, digits)
+	}
+	// --secret API_KEY and --secret API_KEY@host only name one.
+	if granted, _, _ := strings.Cut(value, "@"); name == "--secret" && granted == strings.ToUpper(granted) && policy.SecretName(granted) {
+		return false
 	}
 	variable, ok := strings.CutPrefix(value[strings.LastIndexByte(value, ' ')+1:], "$")
 	variable = strings.Trim(variable, "{}")

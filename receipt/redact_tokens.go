@@ -50,7 +50,7 @@ func startsWord(text string, i int) bool {
 
 func vendorToken(text string, start int) span {
 	// Judging by the first bytes keeps the cost linear in "sk-sk-sk-…".
-	const sample = 1024
+	const sample = 192
 	for i := range shapes {
 		s := &shapes[i]
 		if text[start] != s.prefix[0] || !strings.HasPrefix(text[start:], s.prefix) {
