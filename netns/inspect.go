@@ -35,11 +35,7 @@ func (f *flow) upload(far io.Writer, count *traffic) error {
 	if err = errors.Join(ignoreEOF(err), guard.Close()); err != nil {
 		return err
 	}
-	rest, _ := f.in.Peek(f.in.Buffered())
-	if _, err := out.Write(rest); err != nil {
-		return err
-	}
-	return f.g.copy(far, f.cage, &count.out)
+	return f.g.copy(far, f.in, f.cage, &count.out)
 }
 
 // inspect passes on checked messages until the stream turns out to be TLS, or

@@ -19,7 +19,8 @@ const (
 	// Each spliced stream holds a 1 MiB pipe. Past 64 MiB of them the kernel
 	// gives every program of the user tiny pipes (pipe-user-pages-soft).
 	maxSplices = 8
-	bufferSize = 32 << 10
+	// A stream's buffer grows from startSize to bufferSize when it is filled.
+	startSize, bufferSize = 4 << 10, 32 << 10
 )
 
 // connectionLimit leaves the supervisor descriptors for its other work.
@@ -106,7 +107,7 @@ type flow struct {
 
 func (g *Gateway) newFlow(cage *net.TCPConn, to policy.Endpoint, process string) *flow {
 	return &flow{
-		g: g, cage: cage, in: bufio.NewReader(cage), to: to, process: process,
+		g: g, cage: cage, in: bufio.NewReaderSize(cage, startSize), to: to, process: process,
 		forbidden: g.secrets.forbiddenTo(to), place: "traffic to " + to.String(),
 	}
 }
@@ -162,7 +163,7 @@ func (f *flow) relay(far stream, count *traffic) {
 	downloaded := make(chan struct{})
 	go func() {
 		defer close(downloaded)
-		if err := f.g.copy(f.cage, far, &count.in); f.g.ending.Err() == nil {
+		if err := f.g.copy(f.cage, far, far, &count.in); f.g.ending.Err() == nil {
 			end(f.cage, err)
 		}
 	}()
@@ -175,9 +176,10 @@ func (f *flow) relay(far stream, count *traffic) {
 }
 
 // copy moves a stream to its end. It splices once the stream shows itself to be
-// bulk, so that an idle connection holds no pipe.
-func (g *Gateway) copy(to io.Writer, from io.Reader, total *atomic.Int64) error {
-	buffer := make([]byte, bufferSize/8)
+// bulk, so that an idle connection holds no pipe. from reads socket, and may
+// buffer up to startSize bytes: the first read takes them all.
+func (g *Gateway) copy(to io.Writer, from, socket io.Reader, total *atomic.Int64) error {
+	buffer := make([]byte, startSize)
 	for {
 		n, err := from.Read(buffer)
 		if n > 0 {
@@ -192,7 +194,7 @@ func (g *Gateway) copy(to io.Writer, from io.Reader, total *atomic.Int64) error 
 		case len(buffer) < bufferSize:
 			buffer = make([]byte, bufferSize)
 		case g.splices.take():
-			spliced, err := io.Copy(to, from)
+			spliced, err := io.Copy(to, socket)
 			g.splices.give()
 			total.Add(spliced)
 			return err

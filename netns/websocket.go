@@ -76,7 +76,7 @@ func siftFrames(to io.Writer, from io.Reader, newSieve func(io.Writer) *sieve) e
 	rescramble := &scrambler{to: to}
 	payloads := newSieve(rescramble)
 	payloads.patience = 0
-	buffer := make([]byte, bufferSize/8)
+	buffer := make([]byte, startSize)
 	for {
 		fr, err := readFrame(from)
 		if err != nil {

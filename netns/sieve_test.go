@@ -1,0 +1,141 @@
+package netns
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"io"
+	"math/rand/v2"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"cagerun/policy"
+)
+
+func fileGateway(t testing.TB) *Gateway {
+	t.Helper()
+	return testGateway(t, testConfig(t, policy.Policy{Secrets: []string{"FILE_KEY"}}))
+}
+
+func wrapped(text, lineBreak string) string {
+	var lines []byte
+	for line := range slices.Chunk([]byte(text), 7) {
+		lines = append(append(lines, line...), lineBreak...)
+	}
+	return string(lines)
+}
+
+func TestLeaksAreFoundInEachEncoding(t *testing.T) {
+	g := fileGateway(t)
+	texts := []string{
+		fileValue, hex.EncodeToString([]byte(fileValue)), strings.ToUpper(hex.EncodeToString([]byte(fileValue))),
+		url.QueryEscape(fileValue), url.PathEscape(fileValue), "made-up/file%20secret%2B9f2c~41d7%3Fe",
+	}
+	for _, around := range []string{"", "a", "ab", "abc"} {
+		texts = append(texts, base64.StdEncoding.EncodeToString([]byte(around+fileValue+around)), base64.URLEncoding.EncodeToString([]byte(around+fileValue+"\n")))
+	}
+	for _, text := range texts {
+		for _, text := range []string{text, wrapped(text, "\n"), wrapped(text, "\r\n")} {
+			if name, _ := g.Leaks(iotest.OneByteReader(strings.NewReader("made-" + text + " after"))); name != "FILE_KEY" {
+				t.Errorf("%q is not found", text)
+			}
+		}
+	}
+	if _, found := g.Leaks(strings.NewReader(fileValue[1:] + fileValue[:len(fileValue)-1])); found {
+		t.Error("parts of a secret count as the secret")
+	}
+}
+
+func TestMaskingDoesNotDependOnHowAStreamIsCut(t *testing.T) {
+	g, random := fileGateway(t), rand.New(rand.NewPCG(1, 2))
+	pieces := []string{fileValue, fileValue[:12] + "!", "m", "\n", "text ", "\x00\xff"}
+	for range 500 {
+		var text string
+		for range random.IntN(12) {
+			text += pieces[random.IntN(len(pieces))]
+		}
+		var got bytes.Buffer
+		s := &sieve{to: &got, needles: g.secrets.files}
+		for rest := text; rest != ""; {
+			n := 1 + random.IntN(len(rest))
+			_, _ = s.Write([]byte(rest[:n]))
+			rest = rest[n:]
+		}
+		_ = s.Close()
+		stars := strings.Repeat("*", len(fileValue))
+		masked := got.String()
+		for n := shortStart; n > 0; n-- {
+			masked = strings.ReplaceAll(masked, fileValue[:n]+stars[n:], strings.Repeat("#", len(stars)))
+		}
+		// A lone "m" before a secret reads like a first byte that was let by.
+		if strings.Contains(masked, fileValue[:13]) || len(masked) != len(text) || strings.Count(masked, "made-up/file!") != strings.Count(text, "made-up/file!") ||
+			strings.Count(masked, "*")+strings.Count(masked, "#") < len(stars)*strings.Count(text, fileValue) {
+			t.Fatalf("%q became %q", text, got.String())
+		}
+	}
+}
+
+func TestOutputIsNotDelayed(t *testing.T) {
+	g := fileGateway(t)
+	synctest.Test(t, func(t *testing.T) {
+		var screen bytes.Buffer
+		filter := g.Output("stdout")(&screen)
+		shows := func(typed, want string) {
+			t.Helper()
+			_, _ = io.WriteString(filter, typed)
+			if synctest.Wait(); screen.String() != want {
+				t.Errorf("after %q the screen shows %q, want %q", typed, screen.String(), want)
+			}
+		}
+		shows("$ m", "$ m")
+		shows("ad", "$ mad")
+		shows("e-up", "$ mad")
+		time.Sleep(50 * time.Millisecond)
+		synctest.Wait()
+		shows("", "$ made-up")
+		shows(fileValue[7:]+"\n", "$ made-up"+strings.Repeat("*", len(fileValue)-7)+"\n")
+		_ = filter.Close()
+	})
+	wantFindings(t, g, "secret_leak FILE_KEY in stdout")
+}
+
+func TestACutOffReplyKeepsHalfASecretBack(t *testing.T) {
+	g := fileGateway(t)
+	reply := io.MultiReader(strings.NewReader("key="+fileValue[:20]), iotest.ErrReader(io.ErrUnexpectedEOF))
+	got, err := io.ReadAll(sift(io.NopCloser(reply), func(to io.Writer) *sieve { return &sieve{to: to, needles: g.secrets.files} }))
+	if string(got) != "key=" || err == nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func FuzzSieve(f *testing.F) {
+	f.Add([]byte("a"+fileValue+"\r\nb"), 5)
+	f.Add([]byte(wrapped(hex.EncodeToString([]byte(fileValue)), "\n\n")), 1)
+	g := fileGateway(f)
+	f.Fuzz(func(t *testing.T, text []byte, size int) {
+		var got bytes.Buffer
+		s := &sieve{to: &got, needles: g.secrets.files}
+		for part := range slices.Chunk(text, max(size, 1)) {
+			_, _ = s.Write(part)
+		}
+		_ = s.Close()
+		_, had := g.secrets.files.in(string(text))
+		if _, has := g.secrets.files.in(got.String()); has || got.Len() != len(text) || had == bytes.Equal(got.Bytes(), text) {
+			t.Fatalf("%q became %q", text, got.Bytes())
+		}
+	})
+}
+
+func BenchmarkLeaks(b *testing.B) {
+	g := fileGateway(b)
+	text := bytes.Repeat([]byte("function update(state, action) { return { ...state, count: 6 }; }\n"), 1<<14)
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		g.Leaks(bytes.NewReader(text))
+	}
+}
