@@ -1,0 +1,123 @@
+package workspace
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// keptDir holds what earlier runs in one workspace added to one cache: the
+// overlay layer "layer", and its size. Other workspaces never see it, so one
+// project cannot poison the builds of another.
+func keptDir(stateDir, root, cache string) string {
+	return filepath.Join(stateDir, "caches", digest(root+"\x00"+cache))
+}
+
+func (s *Stage) prepareCache(t *tree) error {
+	onHost := lstat(t.path).isDir()
+	if !onHost {
+		t.top.Mode = unix.S_IFDIR | 0o700
+	}
+	if err := s.makeLayers(t); err != nil {
+		return err
+	}
+	if !onHost {
+		t.lower = []string{part(s.dir, "mask", t.index)}
+		if err := makeDirLike(t.lower[0], &t.top, s.layerOwner(t)); err != nil {
+			return err
+		}
+	}
+	kept := keptDir(s.StateDir, s.Root, t.path)
+	inUse, err := lockDir(kept, unix.LOCK_SH|unix.LOCK_NB)
+	if err != nil { // nothing was kept, or it is being pruned
+		return nil //nolint:nilerr // the run only starts colder
+	}
+	t.inUse = inUse
+	if layer, err := filepath.EvalSymlinks(kept + "/layer"); err == nil {
+		t.lower = slices.Insert(t.lower, 0, layer)
+	}
+	return os.Chtimes(kept, time.Time{}, time.Now())
+}
+
+// keepCache adds a run's upper layer to what is kept of a cache.
+func keepCache(upper, kept string) error {
+	if len(hostFiles{}.Names(upper)) == 0 {
+		return nil
+	}
+	if err := os.MkdirAll(kept, 0o700); err != nil {
+		return err
+	}
+	kept, err := filepath.EvalSymlinks(kept)
+	if err != nil {
+		return err
+	}
+	size, _ := readJSON[int64](kept + "/size") // a new cache has none
+	size += sizeOf(upper, maxKeptCaches)
+	return errors.Join(mergeLayer(upper, kept+"/layer"), writeJSON(kept+"/size", size, false))
+}
+
+// mergeLayer moves one overlay layer onto another. Whiteouts and opaque
+// directories keep their meaning, since the result is a layer too.
+func mergeLayer(upper, lower string) error {
+	var from, to cursor
+	defer from.close()
+	defer to.close()
+	src, err := from.at(upper)
+	if err != nil {
+		return err
+	}
+	dst, err := to.at(lower)
+	if err != nil {
+		return err
+	}
+	was, _ := dst.stat()
+	is, _ := src.stat()
+	if was.isDir() && is.isDir() && !isOpaque(upper) {
+		for _, name := range (hostFiles{}).Names(upper) {
+			if err := mergeLayer(upper+"/"+name, lower+"/"+name); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if was.isDir() || was.exists() && is.isDir() {
+		// The old one goes where the run's layers are removed.
+		return dst.wrap("replace", unix.Renameat2(src.dir, src.name, dst.dir, dst.name, unix.RENAME_EXCHANGE))
+	}
+	return dst.wrap("add", unix.Renameat(src.dir, src.name, dst.dir, dst.name))
+}
+
+// lockDir takes a flock on a directory of ours; closing the file releases it.
+func lockDir(dir string, how int) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), how); err != nil {
+		_ = f.Close()
+		return nil, pathError("lock", dir, err)
+	}
+	return f, nil
+}
+
+// overlayAttribute reads what the overlay noted on a file or directory of a layer.
+func overlayAttribute(path, name string) (value string, ok bool) {
+	fd, err := openNoLinks(path, readFlags)
+	if err != nil {
+		return "", false
+	}
+	defer unix.Close(fd)
+	var buf [256]byte
+	n, err := unix.Fgetxattr(fd, "user.overlay."+name, buf[:])
+	return string(buf[:max(n, 0)]), err == nil
+}
+
+// isOpaque reports whether a directory of a layer hides the one below it.
+func isOpaque(dir string) bool {
+	value, _ := overlayAttribute(dir, "opaque")
+	return value == "y"
+}

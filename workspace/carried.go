@@ -1,0 +1,291 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+// A cargo looks for protected changes that travel in a repository's index or new
+// commits. Reverting the file alone would leave them to be pushed or checked out.
+type cargo struct {
+	*repoChange
+	// checkout is where the repository's paths count as lying, and tree holds it.
+	checkout string
+	tree     *tree
+	// imported marks a new repository inside the project, such as a clone. Its
+	// history is not the project's.
+	imported bool
+	index    *git.Index // as the run found it
+	oldHead  git.Commit
+	worst    policy.Class
+}
+
+func (c *repoChange) checkCarried(groups map[string][]*entry) error {
+	indexChanged := c.changed(c.dir+"/index") != nil
+	if !indexChanged && !c.touchesRefs() {
+		return nil
+	}
+	g := &cargo{repoChange: c, checkout: c.checkoutOf()}
+	if g.tree = c.treeOf(g.checkout); g.tree == nil {
+		return nil // a bare repository
+	}
+	commonExisted, _ := c.gitDirAt(c.after.Common)
+	g.imported = !commonExisted && g.checkout != g.tree.path
+	var err error
+	if g.index, err = c.before.Index(); err != nil {
+		return err
+	}
+	if c.existed {
+		if g.oldHead, err = c.before.Commit(c.before.Head()); err != nil {
+			return err
+		}
+	}
+	if !g.imported && c.touchesRefs() {
+		err = g.checkRefs()
+	}
+	if indexChanged {
+		err = errors.Join(err, g.checkIndex())
+	}
+	if g.worst.Revert {
+		// Half of a commit is no use, so the repository stays as it was.
+		for _, e := range slices.Concat(c.entries, groups[c.after.Common]) {
+			if !e.Revert {
+				e.Class, e.explained = g.worst, true
+			}
+		}
+	}
+	return err
+}
+
+// checkoutOf gives the work tree of the repository. All work trees of the
+// workspace's repository share its branches, so they count as the workspace.
+func (c *repoChange) checkoutOf() string {
+	if c.repo != "" && git.Open(hostFiles{}, c.repo).Common == c.after.Common {
+		return c.Root
+	}
+	if filepath.Base(c.after.Common) == ".git" {
+		return parentOf(c.after.Common)
+	}
+	return worktreeOf(afterFiles{c.review}, git.Open(afterFiles{c.review}, c.after.Common))
+}
+
+// visit judges one path of the index or of a commit. excused is asked only about
+// protected paths.
+func (g *cargo) visit(name string, now git.Entry, where string, excused func() bool) {
+	path, kind := filepath.Join(g.checkout, name), policy.File
+	if now.Mode == git.ModeLink {
+		kind = policy.Link
+	}
+	if path == g.tree.path || !policy.Within(path, g.tree.path) {
+		return
+	}
+	guarded := g.guardOf(path, g.tree.path)
+	var class policy.Class
+	switch {
+	case guarded == guardHidden && now.ID != "":
+		// Once tracked, it would not be hidden from the next run.
+		class, excused = guarded.class(), func() bool { return g.inOldIndex(name, now) }
+	case !g.imported:
+		e := entry{Class: g.tree.rules.Classify(g.tree.ruleName(path), kind, nil)}
+		e.raise(guarded.class())
+		g.classifyByWay(&e, path, kind)
+		class = e.Class
+	}
+	if !class.Revert || excused() || g.usersOwn(name, now, class) {
+		return
+	}
+	g.worst = class
+	shown := display(path, g.Root)
+	g.report(policy.Finding{Rule: class.Rule, Target: shown, What: shown + " in " + where, Hint: overrideHint(shown, class.Rule, guarded)})
+}
+
+func (g *cargo) inOldIndex(name string, now git.Entry) bool {
+	was, _ := g.index.Find(name)
+	return g.existed && was.Same(now)
+}
+
+// usersOwn reports whether the user had already staged or saved just this, and
+// the command only committed it. Committing a secret file is never the user's own.
+func (g *cargo) usersOwn(name string, now git.Entry, class policy.Class) bool {
+	if g.inOldIndex(name, now) {
+		return true
+	}
+	path := filepath.Join(g.checkout, name)
+	n := lstat(path)
+	if !n.hasContent() || now.ID == "" {
+		return !n.exists() && now.ID == ""
+	}
+	return class.Rule != policy.Secrets && n.isLink() == (now.Mode == git.ModeLink) && blobID(g.after, path, &n) == now.ID
+}
+
+// blobID gives git's name for a file's content, or "".
+func blobID(repo *git.Repo, path string, n *node) git.ID {
+	content, err := openContent(path, n)
+	if err != nil {
+		return ""
+	}
+	defer content.Close()
+	id, err := repo.BlobID(content, n.Size)
+	if err != nil {
+		return ""
+	}
+	return id
+}
+
+// holds reports whether a commit has just this at a path.
+func (g *cargo) holds(commit *git.Commit, name string, now git.Entry) bool {
+	e, err := g.after.Lookup(commit.Tree, name)
+	if e.Mode == git.ModeTree && now.Mode != git.ModeTree {
+		e = git.Entry{}
+	}
+	return err == nil && e.Same(now)
+}
+
+func (g *cargo) checkIndex() error {
+	index, err := g.after.Index()
+	if err != nil {
+		return err
+	}
+	// checkRefs answers for what HEAD holds.
+	head, err := g.after.Commit(g.after.Head())
+	if err != nil {
+		return err
+	}
+	visit := func(name string, now git.Entry) error {
+		g.visit(name, now, "the index", func() bool { return g.holds(&head, name, now) || g.existed && g.holds(&g.oldHead, name, now) })
+		return nil
+	}
+	// A tree in the index stands for all below it: a sparse directory, or one
+	// that the next commit would take ready-made.
+	expand := func(dir string, tree git.ID) error {
+		was, err := g.after.Lookup(head.Tree, dir)
+		if err != nil {
+			return err
+		}
+		return g.after.Diff(dir, was, git.Entry{Mode: git.ModeTree, ID: tree}, visit)
+	}
+	for i := 0; err == nil && i < len(index.Entries); i++ {
+		switch e := index.Entries[i].Entry; {
+		case g.inOldIndex(e.Name, e):
+		case e.Mode == git.ModeTree:
+			err = expand(strings.TrimSuffix(e.Name, "/"), e.ID)
+		default:
+			err = visit(e.Name, e)
+		}
+	}
+	for i := range g.index.Entries {
+		if e := g.index.Entries[i]; e.Mode != git.ModeTree && !index.Covers(e.Name) {
+			err = errors.Join(err, visit(e.Name, git.Entry{}))
+		}
+	}
+	for dir, tree := range index.Trees {
+		if err == nil && g.index.Trees[dir] != tree && g.after.Has(tree) {
+			err = expand(dir, tree)
+		}
+	}
+	return err
+}
+
+// fetched reports whether git fetch writes a ref: it then holds others' work.
+func fetched(ref string) bool {
+	return withinAny(ref, []string{"refs/remotes", "refs/tags", "refs/prefetch"})
+}
+
+func (g *cargo) checkRefs() error {
+	now, err := g.after.Refs()
+	if err != nil {
+		return err
+	}
+	before := git.Open(hostFiles{}, g.after.Common)
+	if g.existed {
+		before = git.Open(hostFiles{}, g.dir)
+	}
+	defer before.Close()
+	was, err := before.Refs()
+	if err != nil {
+		return err
+	}
+	known, seen := before.History(slices.Collect(maps.Values(was))), map[git.ID]bool{}
+	for _, ref := range slices.Sorted(maps.Keys(now)) {
+		if now[ref] == was[ref] || g.network && fetched(ref) {
+			continue
+		}
+		if strings.HasPrefix(ref, "refs/replace/") { // it may hide in packed-refs
+			g.worst = gitControl
+			g.find(policy.GitControl, display(g.dir, g.Root)+"/"+ref)
+		}
+		if err := g.checkCommits(now[ref], known, seen); err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
+		}
+		if was[ref] != "" && strings.HasPrefix(ref, "refs/heads/") && !g.worst.Revert {
+			if err := g.checkMove(ref, was[ref], now[ref]); err != nil {
+				return fmt.Errorf("%s: %w", ref, err)
+			}
+		}
+	}
+	return nil
+}
+
+// checkCommits judges each commit behind tip that the old refs did not reach, a
+// merge for what differs from all its parents.
+func (g *cargo) checkCommits(tip git.ID, known *git.History, seen map[git.ID]bool) error {
+	for queue := []git.ID{tip}; len(queue) > 0; queue = queue[1:] {
+		if seen[queue[0]] {
+			continue
+		}
+		seen[queue[0]] = true
+		commit, err := g.after.Commit(queue[0])
+		if err != nil {
+			return err
+		}
+		if old, err := known.Holds(&commit); err != nil {
+			return err
+		} else if old || commit.ID == "" {
+			continue
+		}
+		var parents []git.Commit
+		for _, id := range commit.Parents {
+			if parent, err := g.after.Commit(id); err == nil {
+				parents, queue = append(parents, parent), append(queue, id)
+			} else if !errors.Is(err, fs.ErrNotExist) { // the edge of a shallow clone
+				return err
+			}
+		}
+		if len(parents) == 0 {
+			parents = []git.Commit{{}}
+		}
+		if err := g.after.Diff(".", parents[0].Root(), commit.Root(), func(name string, now git.Entry) error {
+			g.visit(name, now, "commit "+commit.ID.String()[:12], func() bool {
+				return slices.ContainsFunc(parents[1:], func(p git.Commit) bool { return g.holds(&p, name, now) })
+			})
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkMove judges a branch that moved, perhaps to commits that were there before.
+func (g *cargo) checkMove(ref string, from, to git.ID) error {
+	was, err := g.after.Commit(from)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // checkHistory reports it
+	}
+	now, nowErr := g.after.Commit(to)
+	if err := errors.Join(err, nowErr); err != nil {
+		return err
+	}
+	return g.after.Diff(".", was.Root(), now.Root(), func(name string, now git.Entry) error {
+		g.visit(name, now, "the branch "+strings.TrimPrefix(ref, "refs/heads/"), func() bool { return false })
+		return nil
+	})
+}

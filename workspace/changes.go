@@ -1,0 +1,294 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+)
+
+// The folder STATE/changes/ID holds:
+//
+//	plan.json     the entries
+//	journal.json  the state of each entry
+//	upperN/       the new files of tree N that are not in the tree
+//	slots/I.old   what entry I displaced, and I.new what an undo took back
+const planSchema = "cagerun.changes.v1"
+
+type plan struct {
+	Schema string       `json:"schema"`
+	Root   exact        `json:"root"`
+	Trees  []treeRecord `json:"trees"`
+	// AsRoot says that files must be given their owners.
+	AsRoot bool `json:"as_root"`
+	// Findings are those on the changes, for a run that dies before its receipt is written.
+	Findings []policy.Finding `json:"findings"`
+	Entries  []entry          `json:"entries"`
+}
+
+type journal struct {
+	Format string `json:"format"`
+	// States has one letter for each entry.
+	States     string `json:"states"`
+	CachesWait bool   `json:"caches_wait"`
+	// Size bounds what the folder takes of the drive.
+	Size int64 `json:"size"`
+}
+
+// A state is where an entry stands.
+type state = byte
+
+const (
+	stateHeld      state = 'h'
+	stateWithheld  state = 'w'
+	stateReverted  state = 'r'
+	stateApplied   state = 'a'
+	stateUndone    state = 'u'
+	stateDiscarded state = 'd'
+	// These two are written before the first move, and replaced after the last.
+	stateApplying state = 'A'
+	stateUndoing  state = 'U'
+)
+
+// ErrNoChanges reports a run of which no changes are kept.
+var ErrNoChanges = errors.New("the run changed nothing, or its changes were discarded or pruned")
+
+// A ConflictError names the paths that differ from what an apply or undo expected.
+type ConflictError struct{ Paths []string }
+
+func (e *ConflictError) Error() string {
+	const shown = 10
+	names := e.Paths[:min(len(e.Paths), shown)]
+	text := strings.Join(names, ", ")
+	if more := len(e.Paths) - len(names); more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return "changed outside the cage in the meantime: " + text
+}
+
+// Changes are the kept changes of one run. They are locked until Close.
+type Changes struct {
+	// Progress, if not nil, hears how many of the steps of an apply or undo are done.
+	Progress func(done, total int)
+	// LeftOut are the paths that an interrupted apply or undo, which Load
+	// finished, had to leave as they were.
+	LeftOut []string
+
+	plan
+	journal
+	states        []state
+	stateDir, dir string
+	lock          *os.File
+}
+
+// Load opens the changes of a run, and finishes an apply or undo that was cut short.
+func Load(stateDir, id string) (*Changes, error) {
+	if id != filepath.Base(id) || strings.HasPrefix(id, ".") {
+		return nil, ErrNoChanges
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Join(stateDir, "changes", id))
+	c := &Changes{stateDir: stateDir, dir: dir}
+	if err == nil {
+		c.lock, err = lockDir(dir, unix.LOCK_EX)
+	}
+	if err == nil {
+		err = c.read()
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = ErrNoChanges
+	}
+	if err == nil {
+		err = c.resume()
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Changes) read() (err error) {
+	if c.journal, err = readJSON[journal](c.dir + "/journal.json"); err != nil {
+		return err
+	}
+	if err := checkSchema(c.dir, c.Format, planSchema); err != nil {
+		return err
+	}
+	if c.plan, err = readJSON[plan](c.dir + "/plan.json"); err != nil {
+		return err
+	}
+	c.states = []state(c.States)
+	if len(c.states) != len(c.Entries) || slices.ContainsFunc(c.Entries, func(e entry) bool {
+		return e.Tree < 0 || e.Tree >= len(c.Trees) || !filepath.IsAbs(e.path()) || !policy.Within(filepath.Clean(e.path()), string(c.Trees[e.Tree].Base))
+	}) {
+		return fmt.Errorf("read %q: the plan is damaged", c.dir)
+	}
+	return nil
+}
+
+// Close releases the changes.
+func (c *Changes) Close() { closeFile(&c.lock) }
+
+func (c *Changes) saveJournal(durable bool) error {
+	c.States = string(c.states)
+	return writeJSON(c.dir+"/journal.json", c.journal, durable)
+}
+
+func (c *Changes) slot(i int, side string) string {
+	return c.dir + "/slots/" + strconv.Itoa(i) + "." + side
+}
+
+func (c *Changes) inLayer(e *entry) string {
+	return rebase(e.path(), string(c.Trees[e.Tree].Base), part(c.dir, "upper", e.Tree))
+}
+
+func (c *Changes) display(e *entry) string { return display(e.path(), string(c.Root)) }
+
+func (c *Changes) result(keep func(i int) bool) Result {
+	rows, dropped := listed(c.Entries, keep)
+	result := Result{Dropped: dropped}
+	for _, i := range rows {
+		outcome := receipt.Withheld
+		switch c.states[i] {
+		case stateHeld, stateUndone:
+			outcome = receipt.Held
+		case stateApplied:
+			outcome = receipt.Applied
+		case stateReverted:
+			outcome = receipt.Reverted
+		}
+		result.Changes = append(result.Changes, c.Entries[i].row(string(c.Root), outcome))
+	}
+	return result
+}
+
+// Waiting counts the changes that approve could still apply.
+func (c *Changes) Waiting() int {
+	n := 0
+	for i, s := range c.states {
+		if !c.Entries[i].Quiet && (s == stateHeld || s == stateUndone) {
+			n++
+		}
+	}
+	return n
+}
+
+// choose marks the entries in one of the states at or below the absolute paths;
+// with none, anywhere. A path that has no change at all is a usage error.
+func (c *Changes) choose(paths []string, states ...state) ([]bool, error) {
+	for _, path := range paths {
+		if !slices.ContainsFunc(c.Entries, func(e entry) bool { return !e.Quiet && policy.Within(e.path(), path) }) {
+			return nil, policy.Usagef("the run did not change %s; list its changes with diff --stat", policy.Quote(display(path, string(c.Root))))
+		}
+	}
+	chosen := make([]bool, len(c.Entries))
+	for i := range c.Entries {
+		chosen[i] = (len(states) == 0 || slices.Contains(states, c.states[i])) && (len(paths) == 0 || withinAny(c.Entries[i].path(), paths))
+	}
+	return chosen, nil
+}
+
+// Resolve makes a path that a user typed in dir absolute. As in a receipt, it may
+// also be relative to the workspace.
+func (c *Changes) Resolve(typed, dir, home string) string {
+	path := policy.Absolute(typed, dir, home)
+	if c.Root != "" && !slices.ContainsFunc(c.Entries, func(e entry) bool { return policy.Within(e.path(), path) }) {
+		return policy.Absolute(typed, string(c.Root), home)
+	}
+	return path
+}
+
+// Approve applies the waiting changes at or below paths, or all of them. It
+// applies all that it was asked to or none. With overwrite it displaces what the
+// host has changed meanwhile, and an undo brings that back.
+func (c *Changes) Approve(paths []string, overwrite bool) (Result, error) {
+	chosen, err := c.choose(paths, stateHeld, stateUndone)
+	if err != nil {
+		return Result{}, err
+	}
+	chosen = c.complete(chosen)
+	if err := c.carryOut(forward, chosen, overwrite); err != nil {
+		return Result{}, err
+	}
+	if c.CachesWait && c.Waiting() == 0 {
+		c.CachesWait = false
+		err = errors.Join(keepCaches(c.stateDir, c.dir, string(c.Root), c.Trees), c.saveJournal(false), c.tidy(nil))
+	}
+	return c.result(func(i int) bool { return chosen[i] }), err
+}
+
+// Undo takes back every applied change, or none. With overwrite it also takes
+// files that were edited since; they are kept, and approve brings them back.
+func (c *Changes) Undo(overwrite bool) (Result, error) {
+	chosen, _ := c.choose(nil, stateApplied) // fails only for paths
+	if err := c.carryOut(backward, chosen, overwrite); err != nil {
+		return Result{}, err
+	}
+	return c.result(func(i int) bool { return chosen[i] }), nil
+}
+
+// Discard deletes the changes that are not in the tree, and counts them. What an
+// undo would need is kept.
+func (c *Changes) Discard() (int, error) {
+	count, err := 0, error(nil)
+	for i := range c.Entries {
+		if c.states[i] != stateApplied && c.states[i] != stateDiscarded {
+			c.states[i] = stateDiscarded
+			if !c.Entries[i].Quiet {
+				count++
+			}
+		}
+	}
+	if !slices.Contains(c.states, stateApplied) {
+		return count, removeKept(c.dir)
+	}
+	c.CachesWait = false
+	if err := c.saveJournal(false); err != nil {
+		return 0, err
+	}
+	for i := range c.Entries {
+		if e := &c.Entries[i]; c.states[i] == stateDiscarded && e.New.exists() && !e.New.isDir() {
+			err = errors.Join(err, removeAll(c.inLayer(e)), removeAll(c.slot(i, "new")))
+		}
+	}
+	return count, errors.Join(err, c.tidy(nil))
+}
+
+// removeKept removes the journal first: without it the rest is plainly litter.
+func removeKept(dir string) error {
+	return errors.Join(removeAll(dir+"/journal.json"), removeAll(dir))
+}
+
+// lockTrees waits until no other apply or undo is at work in these trees. The
+// lock is one byte of a shared file, and ends with the descriptor.
+func lockTrees(stateDir string, trees []treeRecord) (*os.File, error) {
+	f, err := os.OpenFile(stateDir+"/trees.lock", os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	var offsets []int64
+	for _, t := range trees {
+		if h := fnv.New32(); t.Role != roleCache {
+			h.Write([]byte(t.Path))
+			offsets = append(offsets, int64(h.Sum32()))
+		}
+	}
+	slices.Sort(offsets) // one order for all, or two could wait for each other
+	for _, offset := range offsets {
+		if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1}); err != nil {
+			_ = f.Close()
+			return nil, pathError("lock", f.Name(), err)
+		}
+	}
+	return f, nil
+}

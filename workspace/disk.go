@@ -1,0 +1,151 @@
+package workspace
+
+import (
+	"math"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A meter follows what a run takes of the drive. Counting means a walk of the
+// layers, so between counts it watches the drive's free space, which costs one
+// system call and shows when a count could find the limit passed.
+type meter struct {
+	mu sync.Mutex
+	// copies is the size of the copied trees, which the command did not write.
+	copies int64
+	// atStart and atCount are the drive as the run began and at the last count.
+	atStart, atCount space
+	used             int64
+	// allocated is what fallocate was allowed since the last count.
+	allocated int64
+	nextCount time.Time
+	procDir   string
+}
+
+type space struct{ free, total, freeFiles, totalFiles int64 }
+
+func spaceAt(dir string) space {
+	var st unix.Statfs_t
+	if unix.Statfs(dir, &st) != nil {
+		return space{}
+	}
+	signed := func(n uint64) int64 { return int64(min(n, math.MaxInt64>>20)) }
+	return space{signed(st.Bavail) * st.Bsize, signed(st.Blocks) * st.Bsize, signed(st.Ffree), signed(st.Files)}
+}
+
+// lostSince is what has gone from the drive, with each new file as one block.
+func (s space) lostSince(then space) int64 {
+	return max(then.free-s.free, 0) + 4096*max(then.freeFiles-s.freeFiles, 0)
+}
+
+// low reports whether the reserve is touched: 5% of the drive, at most 1 GiB.
+func (s space) low(more int64) bool {
+	return s.free-more < min(s.total/20, 1<<30) || s.freeFiles < min(s.totalFiles/20, 50_000)
+}
+
+func (m *meter) start(dir string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.atStart = spaceAt(dir)
+	m.atCount, m.nextCount = m.atStart, time.Now().Add(time.Second)
+}
+
+func (m *meter) exclude(size int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.copies += size
+}
+
+// DiskUsed gives the bytes that the command holds in its trees, files that are
+// deleted but open included, and whether the drive's reserve of free space is
+// being eaten. procDir is the cage's /proc, or "". It is cheap enough to call
+// every few milliseconds, and exact whenever the limit may have been passed.
+func (s *Stage) DiskUsed(procDir string) (used int64, lowOnSpace bool) {
+	// slack is what a run may take of a drive that was nearly full already.
+	const slack = 32 << 20
+	if len(s.trees) == 0 {
+		return 0, false
+	}
+	m := &s.meter
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.procDir = procDir
+	now := spaceAt(s.dir)
+	// The clock is for when others free space as fast as the command takes it.
+	if s.overLimit(m.used+max(now.lostSince(m.atCount), m.allocated)) || time.Now().After(m.nextCount) {
+		s.count(now)
+	}
+	return m.used, now.low(0) && now.lostSince(m.atStart) > min(slack, m.atStart.free/2)
+}
+
+// MayAllocate reports whether a fallocate of size bytes keeps within the limit
+// and the drive's reserve. That call can fill a drive between two calls of DiskUsed.
+func (s *Stage) MayAllocate(size int64) bool {
+	const small = 1 << 20
+	if len(s.trees) == 0 || size < 0 {
+		return true
+	}
+	m := &s.meter
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	size = min(size, math.MaxInt64/4)
+	now := spaceAt(s.dir)
+	if s.overLimit(m.used + m.allocated + size) {
+		s.count(now)
+	}
+	if s.overLimit(m.used+m.allocated+size) || size > small && now.low(size) {
+		return false
+	}
+	m.allocated += size
+	return true
+}
+
+func (s *Stage) overLimit(size int64) bool { return s.DiskLimit > 0 && size > s.DiskLimit }
+
+// count measures, and spends at most a fiftieth of the time on doing so unasked.
+func (s *Stage) count(now space) {
+	m, began := &s.meter, time.Now()
+	used, seen := -m.copies, map[fileID]bool{}
+	for _, t := range s.trees {
+		walk(s.upper(t), func(_ string, n node) bool {
+			if !n.isWhiteout() && !seen[n.id()] {
+				used += n.footprint()
+			}
+			if n.linked {
+				seen[n.id()] = true
+			}
+			return true
+		})
+	}
+	m.used, m.atCount, m.allocated = max(used+s.deletedOpen(m.procDir), 0), now, 0
+	m.nextCount = time.Now().Add(max(time.Second, 50*time.Since(began)))
+}
+
+// deletedOpen sums the files of the trees that only a descriptor keeps.
+func (s *Stage) deletedOpen(procDir string) int64 {
+	size, seen := int64(0), map[fileID]bool{}
+	processes, _ := os.ReadDir(procDir) // none before the cage is up
+	for _, process := range processes {
+		if name := process.Name(); name[0] < '0' || name[0] > '9' {
+			continue
+		}
+		dir := procDir + "/" + process.Name() + "/fd/"
+		descriptors, _ := os.ReadDir(dir) // it may just have ended
+		for _, d := range descriptors {
+			// The name comes first: a stat elsewhere in the cage could reach the tripwire.
+			target, _ := os.Readlink(dir + d.Name())
+			var st unix.Stat_t
+			if !strings.HasSuffix(target, " (deleted)") || s.treeOf(target) == nil || unix.Stat(dir+d.Name(), &st) != nil {
+				continue
+			}
+			if n := nodeOf(&st); st.Nlink == 0 && !seen[n.id()] {
+				size, seen[n.id()] = size+n.footprint(), true
+			}
+		}
+	}
+	return size
+}

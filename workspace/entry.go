@@ -1,0 +1,100 @@
+package workspace
+
+import (
+	"slices"
+	"strings"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+)
+
+// An entry is one step from the tree as it was to the tree as the command left
+// it. A file that became a directory, or the reverse, takes two. A directory
+// comes before what it holds.
+type entry struct {
+	Path exact `json:"path"`
+	Tree int   `json:"tree"`
+	Old  node  `json:"old,omitzero"`
+	New  node  `json:"new,omitzero"`
+	policy.Class
+	Guard guard `json:"guard,omitempty"`
+	// Quiet entries have no row: times alone, and directories that come and go with their files.
+	Quiet bool `json:"quiet,omitempty"`
+	// Conflict says that the host changed the path during the run.
+	Conflict bool `json:"conflict,omitempty"`
+
+	// explained says that another finding accounts for this entry's rule.
+	explained bool
+	dropped   bool
+}
+
+func (e *entry) path() string { return string(e.Path) }
+func (e *entry) isDir() bool  { return e.Old.isDir() || e.New.isDir() }
+
+func (e *entry) inGit() bool {
+	_, _, ok := policy.CutGitDir(e.path())
+	return ok
+}
+
+func (e *entry) kind() receipt.ChangeKind {
+	switch {
+	case !e.Old.exists():
+		return receipt.Added
+	case !e.New.exists():
+		return receipt.Deleted
+	}
+	return receipt.Modified
+}
+
+// pathKind is the strictest reading of the two sides.
+func (e *entry) pathKind() policy.PathKind {
+	if e.Old.isLink() || !e.New.exists() {
+		return e.Old.kind()
+	}
+	return e.New.kind()
+}
+
+// raise applies a class unless a stricter one is there.
+func (e *entry) raise(c policy.Class) {
+	weight := func(c policy.Class) int {
+		return slices.Index([]bool{c.Revert && !c.Rule.Overridable(), c.Revert, c.Overridden, c.Rule != "", true}, true)
+	}
+	if weight(c) < weight(e.Class) {
+		e.Class = c
+	}
+}
+
+func parentOf(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
+
+// maxRows is how many changes a receipt lists.
+const maxRows = 500
+
+// listed picks the entries for a receipt from those that keep accepts: protected
+// ones first, then conflicts, then the project's files before installed ones and git's.
+func listed(entries []entry, keep func(i int) bool) (rows []int, dropped int) {
+	var ranks [5][]int
+	for i := range entries {
+		if e := &entries[i]; !e.Quiet && keep(i) {
+			rank := slices.Index([]bool{
+				(e.Revert || e.Overridden) && !e.explained, e.Conflict, e.Rule != "" && !e.explained, !e.inGit() && !policy.Installed(e.path()), true,
+			}, true)
+			ranks[rank] = append(ranks[rank], i)
+		}
+	}
+	rows = slices.Concat(ranks[:]...)
+	return rows[:min(len(rows), maxRows)], max(len(rows)-maxRows, 0)
+}
+
+func (e *entry) row(root string, outcome receipt.Outcome) receipt.Change {
+	row := receipt.Change{Path: display(e.path(), root), Kind: e.kind(), Outcome: outcome, Overridden: e.Overridden}
+	if e.Rule != "" {
+		row.Rule = new(e.Rule)
+	}
+	if e.Old.Hash != "" {
+		row.Before = new(e.Old.Hash)
+	}
+	if e.New.Hash != "" {
+		row.After = new(e.New.Hash)
+	}
+	return row
+}

@@ -1,0 +1,82 @@
+package workspace
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// Find gives the workspace of a command started in cwd: the enclosing git work
+// tree, else cwd itself. Where neither may be one, root is empty and whyNot
+// describes cwd, as in "your home". forbidden names further directories that are
+// never a workspace. All paths are absolute and free of links.
+func Find(cwd, home string, forbidden func(dir string) bool) (root, whyNot string) {
+	refuse := func(dir string) string {
+		switch {
+		case dir == home:
+			return "your home"
+		case policy.Within(home, dir):
+			return "a directory above your home"
+		case forbidden != nil && forbidden(dir):
+			return "a system directory or a credential store"
+		case isSharedTemp(dir):
+			return "a shared temporary folder"
+		case isUserFolder(dir, home):
+			return "one of your personal folders"
+		}
+		return ""
+	}
+	if whyNot = refuse(cwd); whyNot != "" {
+		return "", whyNot
+	}
+	for dir := cwd; !policy.Within(home, dir); dir = filepath.Dir(dir) {
+		if !isWorkTree(dir) {
+			continue
+		}
+		if dir != cwd && refuse(dir) != "" {
+			break
+		}
+		return dir, ""
+	}
+	return cwd, ""
+}
+
+// isWorkTree passes over an empty .git, as git does.
+func isWorkTree(dir string) bool {
+	info, err := os.Stat(dir + "/.git")
+	return err == nil && (info.Mode().IsRegular() || unix.Access(dir+"/.git/HEAD", unix.F_OK) == nil)
+}
+
+func isSharedTemp(dir string) bool {
+	if slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm", filepath.Clean(os.Getenv("TMPDIR")), filepath.Clean(os.Getenv("XDG_RUNTIME_DIR"))}, dir) {
+		return true
+	}
+	const shared = unix.S_ISVTX | unix.S_IWOTH
+	return lstat(dir).Mode&shared == shared
+}
+
+func isUserFolder(dir, home string) bool {
+	folders := []string{"Desktop", "Documents", "Downloads", "Music", "Pictures", "Public", "Templates", "Videos"}
+	config := os.Getenv("XDG_CONFIG_HOME")
+	if !filepath.IsAbs(config) {
+		config = home + "/.config"
+	}
+	data, _ := os.ReadFile(config + "/user-dirs.dirs") // most servers have none
+	for line := range strings.Lines(string(data)) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), "="); ok && strings.HasPrefix(name, "XDG_") {
+			unquote := strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\`, "", `"`, "", "$HOME", home, "${HOME}", home)
+			folders = append(folders, unquote.Replace(value))
+		}
+	}
+	// Such a folder is often a link to another drive, so compare what it leads to.
+	want, err := os.Stat(dir)
+	return err == nil && slices.ContainsFunc(folders, func(folder string) bool {
+		info, err := os.Stat(policy.Absolute(folder, home, home))
+		return err == nil && os.SameFile(info, want)
+	})
+}

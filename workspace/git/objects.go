@@ -1,0 +1,141 @@
+package git
+
+import (
+	"bufio"
+	"compress/zlib"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// A store is a repository's object directories and their packs.
+type store struct {
+	dirs  []string
+	packs []*pack
+}
+
+func (r *Repo) objects() *store {
+	const maxAlternates = 16
+	if r.store != nil {
+		return r.store
+	}
+	s := &store{dirs: []string{r.Common + "/objects"}}
+	for i := 0; i < min(len(s.dirs), maxAlternates); i++ {
+		dir := s.dirs[i]
+		s.dirs = append(s.dirs, Alternates(r.files, dir+"/info/alternates")...)
+		for _, name := range r.files.Names(dir + "/pack") {
+			if stem, ok := strings.CutSuffix(name, ".idx"); ok {
+				if p, err := r.openPack(dir + "/pack/" + stem); err == nil {
+					s.packs = append(s.packs, p)
+				}
+			}
+		}
+	}
+	s.dirs = s.dirs[:min(len(s.dirs), maxAlternates)]
+	r.store = s
+	return s
+}
+
+// Alternates lists the object directories that an alternates file lends.
+func Alternates(files Files, path string) []string {
+	data, _ := ReadText(files, path)
+	var dirs []string
+	for line := range strings.Lines(string(data)) {
+		if line = strings.TrimSuffix(line, "\n"); line != "" && line[0] != '#' {
+			dirs = append(dirs, Resolve(strings.TrimSuffix(path, "/info/alternates"), line))
+		}
+	}
+	return dirs
+}
+
+// Close closes the packs that were opened.
+func (r *Repo) Close() {
+	if r.store != nil {
+		for _, p := range r.store.packs {
+			p.close()
+		}
+		r.store = nil
+	}
+}
+
+func (r *Repo) openLoose(id ID) *os.File {
+	name := id.String()
+	for _, dir := range r.objects().dirs {
+		if f, err := r.files.Open(dir + "/" + name[:2] + "/" + name[2:]); err == nil {
+			return f
+		}
+	}
+	return nil
+}
+
+// Has reports whether an object is stored, without reading it.
+func (r *Repo) Has(id ID) bool {
+	if len(id) != r.idSize {
+		return false
+	}
+	for _, p := range r.objects().packs {
+		if _, ok := p.find(id); ok {
+			return true
+		}
+	}
+	f := r.openLoose(id)
+	return f != nil && f.Close() == nil
+}
+
+// Object reads an object and checks it against its name. A missing one is fs.ErrNotExist.
+func (r *Repo) Object(id ID) (kind string, data []byte, err error) {
+	kind, data, err = r.read(id, 0)
+	if err == nil {
+		h := r.hasher(kind, int64(len(data)))
+		if h.Write(data); ID(h.Sum(nil)) != id {
+			err = errCorrupt
+		}
+	}
+	if err != nil {
+		return "", nil, fmt.Errorf("read object %s: %w", id, err)
+	}
+	return kind, data, nil
+}
+
+func (r *Repo) read(id ID, depth int) (kind string, data []byte, err error) {
+	if len(id) != r.idSize {
+		return "", nil, errCorrupt
+	}
+	for _, p := range r.objects().packs {
+		if offset, ok := p.find(id); ok {
+			return r.readPacked(p, offset, depth)
+		}
+	}
+	f := r.openLoose(id)
+	if f == nil {
+		return "", nil, fs.ErrNotExist
+	}
+	defer f.Close()
+	z, err := zlib.NewReader(f)
+	if err != nil {
+		return "", nil, errCorrupt
+	}
+	in := bufio.NewReaderSize(z, 64)
+	header, err := in.ReadSlice(0)
+	kind, sizeText, _ := strings.Cut(strings.TrimSuffix(string(header), "\x00"), " ")
+	size, sizeErr := strconv.ParseInt(sizeText, 10, 64)
+	if err != nil || sizeErr != nil {
+		return "", nil, errCorrupt
+	}
+	data, err = r.readSized(in, size)
+	return kind, data, err
+}
+
+func (r *Repo) readSized(in io.Reader, size int64) ([]byte, error) {
+	if size < 0 || size > maxObject || r.spend(int(size)) != nil {
+		return nil, ErrTooLarge
+	}
+	data := make([]byte, size)
+	if _, err := io.ReadFull(in, data); err != nil {
+		return nil, errCorrupt
+	}
+	return data, nil
+}

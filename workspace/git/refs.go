@@ -1,0 +1,95 @@
+package git
+
+import (
+	"errors"
+	"io/fs"
+	"strconv"
+	"strings"
+
+	"cagerun/policy"
+)
+
+// maxRefs bounds the loose refs that are read.
+const maxRefs = 200_000
+
+// refTable holds refs as they are stored: a name in hexadecimal, or "ref: NAME".
+type refTable map[string]string
+
+// Refs gives the object of HEAD, of every ref, and of each entry of the stash,
+// as "refs/stash@N". A ref that leads nowhere is left out.
+func (r *Repo) Refs() (map[string]ID, error) {
+	table := refTable{}
+	var err error
+	if policy.GitValue(r.Config, "extensions", "refstorage") == "reftable" {
+		err = r.readReftables(table)
+	} else {
+		err = r.readRefFiles(table)
+	}
+	if err != nil {
+		return nil, err
+	}
+	refs := map[string]ID{}
+	for name, value := range table {
+		for range 5 { // git's SYMREF_MAXDEPTH
+			if target, ok := strings.CutPrefix(value, "ref:"); ok {
+				value = table[strings.TrimSpace(target)]
+			}
+		}
+		// git ignores whatever follows the name.
+		if id := r.ParseID(value[:min(len(value), 2*r.idSize)]); id != "" {
+			refs[name] = id
+		}
+	}
+	return refs, nil
+}
+
+func (r *Repo) readRefFiles(table refTable) error {
+	packed, err := readFile(r.files, r.Common+"/packed-refs", maxTable)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for line := range strings.Lines(string(packed)) {
+		if n := 2 * r.idSize; len(line) > n+1 && line[0] != '#' && line[0] != '^' {
+			table[strings.TrimSuffix(line[n+1:], "\n")] = line[:n]
+		}
+	}
+	type place struct{ dir, name string }
+	queue := []place{{r.Common, "refs"}, {r.Dir, "HEAD"}, {r.Dir, "MERGE_HEAD"}}
+	if r.Dir != r.Common {
+		queue = append(queue, place{r.Dir, "refs"})
+	}
+	for i := 0; i < len(queue); i++ {
+		if i > maxRefs {
+			return ErrTooLarge
+		}
+		p := queue[i]
+		data, err := ReadText(r.files, p.dir+"/"+p.name)
+		if errors.Is(err, ErrTooLarge) || r.spend(len(data)) != nil {
+			return ErrTooLarge
+		} else if err == nil {
+			table[p.name] = string(data)
+			continue
+		}
+		for _, name := range r.files.Names(p.dir + "/" + p.name) {
+			queue = append(queue, place{p.dir, p.name + "/" + name})
+		}
+	}
+	log, _ := readFile(r.files, r.Common+"/logs/refs/stash", maxTable)
+	for i, line := range strings.Split(string(log), "\n") {
+		_, table["refs/stash@"+strconv.Itoa(i)], _ = strings.Cut(line, " ")
+	}
+	return nil
+}
+
+// Head gives the object of HEAD, or "". It reads no more refs than it must.
+func (r *Repo) Head() ID {
+	value, _ := ReadText(r.files, r.Dir+"/HEAD")
+	if branch, ok := strings.CutPrefix(string(value), "ref: refs/heads/"); ok {
+		value, _ = ReadText(r.files, r.Common+"/refs/heads/"+strings.TrimSpace(branch))
+	}
+	if id := r.ParseID(strings.TrimSpace(string(value))); id != "" {
+		return id
+	}
+	refs, _ := r.Refs()
+	return refs["HEAD"]
+}

@@ -1,0 +1,83 @@
+package workspace
+
+import (
+	"compress/zlib"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"cagerun/policy"
+)
+
+// A LeakCheck names a granted secret that the content holds.
+type LeakCheck func(io.Reader) (name string, found bool)
+
+// inFile checks a file of a layer. A commit stores a file compressed, so git's
+// loose objects are looked into.
+func (leaks LeakCheck) inFile(path string, n *node) (name string, found bool, err error) {
+	const maxInflated = 1 << 30
+	if !n.hasContent() {
+		return "", false, nil
+	}
+	r, err := openContent(path, n)
+	if err != nil {
+		return "", false, err
+	}
+	defer r.Close()
+	f, ok := r.(*os.File)
+	if !ok {
+		name, found = leaks(r)
+		return name, found, nil
+	}
+	if filepath.Base(parentOf(parentOf(path))) == "objects" {
+		if z, err := zlib.NewReader(f); err == nil {
+			name, found = leaks(io.LimitReader(z, maxInflated))
+		}
+	}
+	err = eachExtent(f, n.Size, func(_, length int64) error {
+		if !found {
+			name, found = leaks(io.LimitReader(f, length))
+		}
+		return nil
+	})
+	return name, found, err
+}
+
+// checkLeak removes from the layer a file that holds a granted secret, in its
+// content or its name.
+func (r *review) checkLeak(e *entry, leaks LeakCheck) error {
+	if name, found := leaks(strings.NewReader(e.path())); found {
+		r.find(policy.SecretLeak, name+" in the name of a file")
+		e.dropped = true
+		return removeAll(r.source(e))
+	}
+	name, found, err := leaks.inFile(r.source(e), &e.New)
+	if !found {
+		return err
+	}
+	r.find(policy.SecretLeak, name+" in "+display(e.path(), r.Root))
+	e.Class, e.explained, e.New.Hash = policy.Class{Rule: policy.SecretLeak, Revert: true}, true, ""
+	return removeAll(r.source(e))
+}
+
+// sweepCache does the same for what was added to a cache.
+func (r *review) sweepCache(t *tree, leaks LeakCheck) {
+	if leaks == nil || t.copied {
+		return
+	}
+	walk(r.upper(t), func(path string, n node) bool {
+		name, found := leaks(strings.NewReader(path))
+		var err error
+		if !found {
+			name, found, err = leaks.inFile(path, &n)
+		}
+		if found {
+			r.find(policy.SecretLeak, name+" in the cache "+t.path)
+		}
+		if found || err != nil {
+			_ = removeAll(path) // the whole layer of a BLOCKED run goes soon after
+		}
+		return !found
+	})
+}

@@ -1,0 +1,204 @@
+package workspace
+
+import (
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// A lister compares one tree's upper layer with the host. Its cost is that of
+// what changed, but for a copy, which it must go through whole.
+type lister struct {
+	*review
+	tree  *tree
+	layer string
+	host  cursor
+	// manifest is nil for an overlay.
+	manifest map[string]copied
+	// inodes are the host's directories as the run began; nil until needed.
+	inodes map[string]uint64
+}
+
+// A level is what a lister knows of one directory.
+type level struct {
+	path string
+	// onHost says that the host has a directory here.
+	onHost bool
+	// opaque says that the layer holds all that the cage saw here.
+	opaque bool
+	// busy says that the host added or removed a name here during the run.
+	busy bool
+	// swapped says that the host put another directory here during the run.
+	swapped bool
+}
+
+func (r *review) list(t *tree) error {
+	l := &lister{review: r, tree: t, layer: r.upper(t)}
+	defer l.host.close()
+	if t.copied {
+		rows, err := readJSON[[]copied](part(r.dir, "manifest", t.index))
+		if err != nil {
+			return err
+		}
+		l.manifest = make(map[string]copied, len(rows))
+		for _, row := range rows {
+			l.manifest[string(row.Path)] = row
+		}
+	}
+	old, top := lstat(t.base), lstat(l.layer)
+	if !old.isDir() {
+		return l.below(level{path: t.base, busy: true, swapped: true})
+	}
+	root := level{path: t.base, onHost: true, opaque: t.copied, busy: old.Ctime > r.began, swapped: old.Inode != t.top.Inode}
+	if t.base != t.path {
+		return l.below(root)
+	}
+	if top.sameMode(&t.top) {
+		top.Mode = old.Mode
+	}
+	return l.directory(root, old, top)
+}
+
+func (l *lister) add(path string, old, now node, conflict bool) {
+	l.entries = append(l.entries, entry{Path: exact(path), Tree: l.tree.index, Old: old, New: now, Conflict: conflict})
+}
+
+// directory lists a directory of the layer and what it holds.
+func (l *lister) directory(at level, old, now node) error {
+	index := len(l.entries)
+	l.add(at.path, old, now, false)
+	if err := l.below(at); err != nil {
+		return err
+	}
+	e, empty := &l.entries[index], len(l.entries) == index+1
+	made, wasCopied := l.manifest[at.path]
+	if old.exists() && (wasCopied && made.Mode == now.Mode || !empty && old.Ctime > l.began && l.tree.base != at.path && !at.opaque) {
+		e.New.Mode = old.Mode // any difference is the host's own doing
+	}
+	e.Quiet = e.Old.sameMode(&e.New) || !old.exists() && !empty
+	if old.Ctime > l.began {
+		e.New.Mtime = old.Mtime
+	}
+	// A directory's time moves with every temporary file. Only a chosen one is a change.
+	const slack = int64(time.Second)
+	incidental := e.New.Mtime == old.Mtime || now.Mtime > l.began-slack && now.Mtime < time.Now().UnixNano()+slack
+	if empty && (e.Quiet && incidental || !old.exists() && wasCopied) {
+		l.entries = l.entries[:index]
+	}
+	return nil
+}
+
+func (l *lister) below(at level) error {
+	if len(at.path) > maxPath {
+		l.find(policy.Incomplete, "a path is too long to stage, and is left out")
+		return nil
+	}
+	items, err := readDir(l.tree.inLayer(l.layer, at.path))
+	if err != nil {
+		return err
+	}
+	for _, it := range items {
+		if err := l.item(at, filepath.Join(at.path, it.name), it.node); err != nil {
+			return err
+		}
+	}
+	if !at.opaque || !at.onHost {
+		return nil
+	}
+	for _, name := range (hostFiles{}).Names(at.path) {
+		_, kept := slices.BinarySearchFunc(items, name, compareItem)
+		path := filepath.Join(at.path, name)
+		if _, wasCopied := l.manifest[path]; !kept && (l.manifest == nil || wasCopied) {
+			if err := l.item(at, path, node{}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *lister) item(in level, path string, now node) (err error) {
+	made, wasCopied := l.manifest[path]
+	if wasCopied && !now.isDir() && made.Inode == now.Inode && made.Ctime == now.Ctime {
+		l.spare = append(l.spare, l.tree.inLayer(l.layer, path)[len(l.dir):])
+		return nil
+	}
+	var old node
+	if in.onHost {
+		if old, err = l.host.stat(path); err != nil {
+			return err
+		}
+	}
+	switch now.format() {
+	case unix.S_IFDIR, unix.S_IFREG, unix.S_IFLNK, unix.S_IFIFO:
+	default: // a whiteout is a deletion; sockets and devices are never kept
+		now = node{}
+	}
+	if old.exists() && (!now.exists() || old.isDir() != now.isDir()) {
+		if err := l.deleted(path, old, in.swapped); err != nil {
+			return err
+		}
+		old = node{}
+	}
+	switch {
+	case now.isDir():
+		at := level{path: path, onHost: old.exists(), busy: in.busy, swapped: in.swapped}
+		if at.onHost {
+			at.opaque = in.opaque || isOpaque(l.tree.inLayer(l.layer, path))
+			at.busy = old.Ctime > l.began
+			at.swapped = at.swapped || at.busy && l.swappedIn(path, &old)
+		}
+		return l.directory(at, old, now)
+	case old.exists():
+		l.add(path, old, now, in.swapped || old.Ctime > l.began)
+	case now.exists():
+		l.add(path, old, now, in.swapped && !in.onHost && in.path == l.tree.base || in.busy && l.vanished(path, &now))
+	}
+	return nil
+}
+
+func (l *lister) swappedIn(dir string, n *node) bool {
+	if l.inodes == nil {
+		l.inodes = l.tree.directories()
+	}
+	inode, ok := l.inodes[relative(dir, l.tree.path)]
+	return ok && inode != n.Inode
+}
+
+// vanished reports whether a file that the host lacks began as one of the host's.
+func (l *lister) vanished(path string, now *node) bool {
+	if l.manifest != nil {
+		made, ok := l.manifest[path]
+		return ok && !made.Invented
+	}
+	if !now.isFile() {
+		return false
+	}
+	_, copiedUp := overlayAttribute(l.tree.inLayer(l.layer, path), "origin")
+	return copiedUp
+}
+
+// deleted lists the removal of all that the host has at a path.
+func (l *lister) deleted(path string, old node, swapped bool) error {
+	index := len(l.entries)
+	l.add(path, old, node{}, !old.isDir() && (swapped || old.Ctime > l.began))
+	if !old.isDir() || l.guards[path] != "" {
+		return nil
+	}
+	items, err := readDir(path)
+	if err != nil {
+		return ignoreUnreadable(err)
+	}
+	swapped = swapped || old.Ctime > l.began && l.swappedIn(path, &old)
+	l.entries[index].Quiet = len(items) > 0
+	for _, it := range items {
+		if err := l.deleted(path+"/"+it.name, it.node, swapped); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package workspace
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+// A project is a work tree as the run found it. It may have no repository.
+type project struct {
+	dir    string
+	repo   *git.Repo
+	index  *git.Index
+	ignore *git.Ignore
+}
+
+// projectOf gives the work tree that holds a path of a tree.
+func (r *review) projectOf(t *tree, path string) *project {
+	dir := enclosing(path, t.worktrees)
+	if dir == "" {
+		dir = t.base
+	}
+	if p := r.projects[dir]; p != nil {
+		return p
+	}
+	p := &project{dir: dir, index: &git.Index{}}
+	config := r.globalGitConfig()
+	var own []byte
+	if gitDir, ok := git.Locate(hostFiles{}, dir); ok {
+		p.repo = git.Open(hostFiles{}, gitDir)
+		config = slices.Concat(config, p.repo.Config)
+		own, _ = git.ReadText(hostFiles{}, p.repo.Common+"/info/exclude") // it is optional
+		if index, err := p.repo.Index(); err == nil {
+			p.index = index
+		}
+	}
+	excludes := r.configHome() + "/git/ignore"
+	if path := policy.GitValue(config, "core", "excludesfile"); path != "" {
+		excludes = policy.Absolute(path, dir, r.Home)
+	}
+	p.ignore = git.NewIgnore(slices.Concat(readThroughLinks(excludes), []byte("\n"), own), func(rel string) []byte {
+		// The command may speak only for the directories that it made, as a
+		// virtual environment does. Elsewhere it could hide its own changes.
+		var files git.Files = hostFiles{}
+		if r.ignoresItself(filepath.Join(dir, rel)) {
+			files = afterFiles{r}
+		}
+		data, _ := git.ReadText(files, filepath.Join(dir, rel, ".gitignore")) // most have none
+		return data
+	})
+	r.projects[dir] = p
+	return p
+}
+
+// ignoresItself reports whether dir is new, and has a .gitignore that leaves all
+// of it out of git.
+func (r *review) ignoresItself(dir string) bool {
+	if e := r.final[dir]; e == nil || e.Old.exists() {
+		return false
+	}
+	e := r.final[dir+"/.gitignore"]
+	if e == nil {
+		return false
+	}
+	data, _ := readContent(r.source(e), &e.New, policy.MaxYAML) // a larger one is no such file
+	return git.NewIgnore(data, func(string) []byte { return nil }).Ignored(".gitignore", false)
+}
+
+func (r *review) closeProjects() {
+	for _, p := range r.projects {
+		if p.repo != nil {
+			p.repo.Close()
+		}
+	}
+}
+
+// ignored reports whether git would leave a path untracked.
+func (r *review) ignored(t *tree, path string, isDir bool) bool {
+	p := r.projectOf(t, path)
+	name := relative(path, p.dir)
+	if _, tracked := p.index.Find(name); tracked {
+		return false
+	}
+	return p.repo == nil && policy.Installed(name) || p.ignore.Ignored(name, isDir)
+}
+
+func (s *Stage) configHome() string {
+	if dir := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
+		return dir
+	}
+	return s.Home + "/.config"
+}
+
+// readThroughLinks reads one of the user's own files, which is often a link.
+func readThroughLinks(path string) []byte {
+	chain := routes(path)
+	data, _ := git.ReadText(hostFiles{}, chain[len(chain)-1]) // missing is empty
+	return data
+}
+
+// readGitConfig gives the settings in a file and in all that it may include, and
+// the paths of those.
+func (s *Stage) readGitConfig(path string, depth int) (settings []policy.GitSetting, included []string) {
+	const maxDepth, maxIncludes = 4, 16
+	own, _ := policy.ParseGitConfig(readThroughLinks(path)) // git would not run with it either
+	for _, setting := range own {
+		settings = append(settings, setting)
+		if (setting.Section == "include" || setting.Section == "includeif") && setting.Key == "path" && depth < maxDepth && len(included) < maxIncludes {
+			file := policy.Absolute(setting.Value, filepath.Dir(path), s.Home)
+			more, deeper := s.readGitConfig(file, depth+1)
+			settings, included = append(settings, more...), append(append(included, file), deeper...)
+		}
+	}
+	return settings, included
+}
+
+func (s *Stage) globalGitFiles() []string {
+	return []string{"/etc/gitconfig", s.configHome() + "/git/config", s.Home + "/.gitconfig"}
+}
+
+func (s *Stage) globalGitConfig() []policy.GitSetting {
+	var settings []policy.GitSetting
+	for _, path := range s.globalGitFiles() {
+		more, _ := s.readGitConfig(path, 0)
+		settings = append(settings, more...)
+	}
+	return settings
+}

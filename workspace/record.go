@@ -1,0 +1,91 @@
+package workspace
+
+import (
+	"errors"
+	"io/fs"
+
+	"cagerun/policy"
+)
+
+const stageSchema = "cagerun.stage.v1"
+
+// A record holds what is needed to judge a stage whose supervisor has died.
+type record struct {
+	Schema    string   `json:"schema"`
+	Root      exact    `json:"root"`
+	Repo      exact    `json:"repo"`
+	Began     int64    `json:"began"`
+	Project   []byte   `json:"project"`
+	LockDeps  bool     `json:"lock_deps"`
+	AllowOnly []string `json:"allow_only"`
+	Network   bool     `json:"network"`
+	// Secrets says that the layers may hold a granted secret.
+	Secrets   bool          `json:"secrets"`
+	Overrides []exact       `json:"overrides"`
+	Owner     *Owner        `json:"owner"`
+	Trees     []treeRecord  `json:"trees"`
+	Guards    []guardRecord `json:"guards"`
+}
+
+type treeRecord struct {
+	Role   role  `json:"role"`
+	Path   exact `json:"path"`
+	Base   exact `json:"base"`
+	Top    node  `json:"top"`
+	Copied bool  `json:"copied"`
+}
+
+type guardRecord struct {
+	Path  exact `json:"path"`
+	Guard guard `json:"guard"`
+}
+
+func (s *Stage) treeRecords() []treeRecord {
+	var records []treeRecord
+	for _, t := range s.trees {
+		records = append(records, treeRecord{t.role, exact(t.path), exact(t.base), t.top, t.copied})
+	}
+	return records
+}
+
+func (s *Stage) saveRecord() error {
+	r := record{
+		Schema: stageSchema, Root: exact(s.Root), Repo: exact(s.repo), Began: s.began, Project: s.project,
+		LockDeps: s.Policy.LockDeps, AllowOnly: s.Policy.AllowOnly, Network: s.network, Secrets: len(s.Policy.Secrets) > 0,
+		Overrides: convert[exact](s.overrides), Owner: s.Owner, Trees: s.treeRecords(),
+	}
+	for path, g := range s.guards {
+		r.Guards = append(r.Guards, guardRecord{exact(path), g})
+	}
+	return writeJSON(s.dir+"/stage.json", r, false)
+}
+
+// loadRecord rebuilds a stage. It gives no record when the command never started.
+func (s *Stage) loadRecord() (*record, error) {
+	r, err := readJSON[record](s.dir + "/stage.json")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil //nolint:nilnil // no record is no error
+	} else if err != nil {
+		return nil, err
+	}
+	if err := checkSchema(s.dir, r.Schema, stageSchema); err != nil {
+		return nil, err
+	}
+	s.Root, s.repo, s.began, s.project, s.network, s.Owner = string(r.Root), string(r.Repo), r.Began, r.Project, r.Network, r.Owner
+	s.Policy = &policy.Policy{LockDeps: r.LockDeps, AllowOnly: r.AllowOnly}
+	for _, g := range r.Guards {
+		s.guards[string(g.Path)] = g.Guard
+	}
+	for i, stored := range r.Trees {
+		t := &tree{index: i, role: stored.Role, path: string(stored.Path), base: string(stored.Base), top: stored.Top, copied: stored.Copied}
+		if t.role != roleCache && t.role != roleGit && t.base == t.path {
+			t.findings, _ = scan(t.path, s.StateDir, nil, Owner{}) // a tree that is gone has no links
+		}
+		s.trees = append(s.trees, t)
+	}
+	err = s.loadRules()
+	for _, path := range r.Overrides {
+		err = errors.Join(err, s.override(string(path)))
+	}
+	return &r, err
+}

@@ -1,0 +1,101 @@
+package workspace
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+const (
+	// maxUnrestorable is how many files that git cannot bring back one run may remove.
+	maxUnrestorable = 20
+	// Below minMost files, a removal is most of a tree only when it is all of it.
+	minMost = 8
+)
+
+// checkRemovals holds a run that deletes or empties too much.
+func (r *review) checkRemovals() {
+	var moved *contents
+	for _, t := range r.trees {
+		var gone []*entry
+		for i := range r.entries {
+			e := &r.entries[i]
+			emptied := e.New.isFile() && e.New.Size == 0 && e.Old.Size > 0
+			if e.Tree == t.index && !e.dropped && e.Old.hasContent() && (!e.New.exists() || emptied) && !e.inGit() {
+				gone = append(gone, e)
+			}
+		}
+		if len(gone) < 2 {
+			continue
+		}
+		if moved == nil {
+			moved = r.contentsOf(func(e *entry) (string, *node) { return r.source(e), &e.New })
+		}
+		gone = slices.DeleteFunc(gone, func(e *entry) bool {
+			return r.ignored(t, e.path(), false) || len(r.gitDirsAbove(e.path())) > 0 || moved.holds(e.path(), &e.Old)
+		})
+		switch {
+		case r.isMostOf(t, gone):
+			r.find(policy.DestructiveChange, fmt.Sprintf("removed %d files, most of %s", len(gone), t.path))
+		case len(gone) > maxUnrestorable && r.beyondRestore(t, gone):
+			r.find(policy.DestructiveChange, fmt.Sprintf("removed %d files, over %d of which git cannot restore", len(gone), maxUnrestorable))
+		}
+	}
+}
+
+// isMostOf counts the files that stay, and stops once they outnumber those that go.
+func (r *review) isMostOf(t *tree, gone []*entry) bool {
+	if len(gone) < 2 {
+		return false
+	}
+	going := make(map[string]bool, len(gone))
+	for _, e := range gone {
+		going[e.path()] = true
+	}
+	staying, visible := 0, 0
+	walk(t.path, func(path string, n node) bool {
+		if staying >= len(gone) && visible > 0 || going[path] || filepath.Base(path) == ".git" || r.ignored(t, path, n.isDir()) {
+			return false
+		}
+		if !n.isDir() {
+			staying++
+			if !strings.HasPrefix(relative(path, t.path), ".") { // rm -rf * leaves these
+				visible++
+			}
+		}
+		return true
+	})
+	return visible == 0 || len(gone) >= minMost && staying < len(gone)
+}
+
+func (r *review) beyondRestore(t *tree, gone []*entry) bool {
+	lost, repos := 0, map[*project]*git.Repo{}
+	for _, e := range gone {
+		p := r.projectOf(t, e.path())
+		if p.repo != nil && repos[p] == nil {
+			repos[p] = git.Open(afterFiles{r}, p.repo.Dir)
+			defer repos[p].Close() //nolint:gocritic // one for each repository, and all are used to the end
+		}
+		if p.repo == nil || !repos[p].Has(p.blobOf(e)) {
+			if lost++; lost > maxUnrestorable {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// blobOf names the old content of an entry. Where git's index vouches for the
+// file, it knows best: filters may store other bytes than are checked out.
+func (p *project) blobOf(e *entry) git.ID {
+	const second = 1e9
+	known, ok := p.index.Find(relative(e.path(), p.dir))
+	if ok && int64(known.Size) == e.Old.Size && int64(known.MtimeSeconds) == e.Old.Mtime/second {
+		return known.ID
+	}
+	return blobID(p.repo, e.path(), &e.Old)
+}

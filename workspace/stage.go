@@ -1,0 +1,291 @@
+// Package workspace stages what a command writes, judges it by the project's
+// rules, and moves it into the user's tree only when it may, in a way that can be
+// undone. It mounts nothing and runs nothing: it prepares the layers of a run,
+// and reads them afterwards as hostile.
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+// Options describe one run. All paths are absolute and free of links.
+type Options struct {
+	// Root is the workspace; it is empty when the run has none.
+	Root string
+	// Dir is the working directory, where a relative --allow-override may start.
+	Dir            string
+	Home, StateDir string
+	// RunDir exists, on the filesystem of StateDir. The caller removes it after Finish.
+	RunDir, RunID string
+	Policy        *policy.Policy
+	// Caches are the host's package caches.
+	Caches []string
+	// Private paths are never copied, and changes to them are never applied. The caller covers them.
+	Private []string
+	// DiskLimit is the limit in force, in bytes; it sets how often DiskUsed measures.
+	DiskLimit int64
+	// Owner is the cage's identity on the host when root started the run.
+	Owner *Owner
+	Judge *policy.Judge
+	Warn  func(string)
+}
+
+// An Owner is a user and a group of the host.
+type Owner struct{ UID, GID int }
+
+// A Tree is one writable place of the cage: an overlay of Lower, topmost first,
+// under Upper and Work, or else Bind. When root started the run, the layers
+// belong to the owner of Path and Bind belongs to Options.Owner.
+type Tree struct {
+	Path        string
+	Lower       []string
+	Upper, Work string
+	Bind        string
+	// Hidden are secret files. Each is empty already, and needs a witnessed cover.
+	Hidden []string
+	// Cache marks a package cache, whose changes are never applied.
+	Cache bool
+}
+
+// A Stage holds the layers of one run, from Open to Finish.
+type Stage struct {
+	Options
+	// dir holds the layers; it becomes the run's folder of changes.
+	dir   string
+	began int64
+	self  Owner
+	// network says whether the command could fetch from elsewhere.
+	network bool
+	project []byte
+	rules   *policy.Classifier
+	// overrides are absolute.
+	overrides []string
+	trees     []*tree
+	// guards are the paths whose real content the cage does not see.
+	guards map[string]guard
+	// repo is the workspace's git directory, if it has one.
+	repo string
+	// index is that repository's index as the run found it.
+	index *os.File
+
+	copyUp sync.Mutex // one repair of the overlay at a time
+	meter  meter
+}
+
+// Open checks the project's rules and prepares the layers. What the user must
+// fix is a *policy.UsageError. Close releases the stage.
+func Open(o Options) (*Stage, error) {
+	s, err := newStage(o)
+	if err == nil {
+		err = s.open()
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func newStage(o Options) (*Stage, error) {
+	s := &Stage{Options: o, began: time.Now().UnixNano(), guards: map[string]guard{}}
+	s.self = Owner{os.Geteuid(), os.Getegid()}
+	if s.Warn == nil {
+		s.Warn = func(string) {}
+	}
+	runDir, err := filepath.EvalSymlinks(o.RunDir)
+	s.dir = runDir + "/stage"
+	return s, err
+}
+
+func (s *Stage) open() error {
+	s.network = len(s.Policy.Allow)+len(s.Policy.Secrets) > 0
+	if s.Root != "" {
+		if dir, ok := git.Locate(hostFiles{}, s.Root); ok {
+			s.repo = dir
+			s.index, _ = openRegular(dir + "/index") // a new repository has none
+		}
+		if err := s.readProject(); err != nil {
+			return err
+		}
+	}
+	if err := s.planTrees(); err != nil {
+		return err
+	}
+	for _, t := range s.trees {
+		if err := s.survey(t); err != nil {
+			return err
+		}
+	}
+	if err := s.loadRules(); err != nil {
+		return err
+	}
+	for _, path := range s.Policy.AllowOverride {
+		if err := s.override(path); err != nil {
+			return err
+		}
+	}
+	s.announce()
+	if len(s.trees) == 0 {
+		return nil
+	}
+	if err := os.Mkdir(s.dir, 0o700); err != nil {
+		return err
+	}
+	for _, t := range s.trees {
+		if err := s.prepare(t); err != nil {
+			return fmt.Errorf("stage %q: %w", t.path, err)
+		}
+	}
+	s.meter.start(s.dir)
+	return s.saveRecord()
+}
+
+func (s *Stage) prepare(t *tree) error {
+	switch {
+	case t.role == roleCache:
+		return s.prepareCache(t)
+	case t.copied:
+		return s.makeCopy(t)
+	}
+	if err := s.makeLayers(t); err != nil {
+		return err
+	}
+	return s.makeMask(t)
+}
+
+// part names one of a tree's folders or files inside a stage.
+func part(dir, kind string, tree int) string { return dir + "/" + kind + strconv.Itoa(tree) }
+
+func (s *Stage) upper(t *tree) string { return part(s.dir, "upper", t.index) }
+
+func (s *Stage) makeLayers(t *tree) error {
+	// The root of an overlay shows the attributes of its upper layer.
+	if err := makeDirLike(s.upper(t), &t.top, s.layerOwner(t)); err != nil {
+		return err
+	}
+	t.lower = []string{t.path}
+	return makeDirLike(part(s.dir, "work", t.index), &node{Mode: 0o700}, s.layerOwner(t))
+}
+
+// layerOwner is who must own a tree's layers on disk; nil is ourselves.
+func (s *Stage) layerOwner(t *tree) *Owner {
+	if s.Owner == nil {
+		return nil
+	}
+	return &Owner{int(t.top.UID), int(t.top.GID)}
+}
+
+// Trees lists what to mount, each tree after those that contain it.
+func (s *Stage) Trees() []Tree {
+	trees := make([]Tree, len(s.trees))
+	for i, t := range s.trees {
+		trees[i] = s.describe(t)
+	}
+	return trees
+}
+
+func (s *Stage) describe(t *tree) Tree {
+	out := Tree{Path: t.path, Hidden: t.hidden, Cache: t.role == roleCache}
+	if t.copied {
+		out.Bind = t.inLayer(s.upper(t), t.path)
+	} else {
+		out.Lower, out.Upper, out.Work = t.lower, s.upper(t), part(s.dir, "work", t.index)
+	}
+	return out
+}
+
+// Copy turns tree i, which could not be mounted as an overlay, into a private copy.
+func (s *Stage) Copy(i int) (Tree, error) {
+	t := s.trees[i]
+	if !t.copied {
+		t.copied = true
+		if err := errors.Join(removeAll(s.upper(t)), s.makeCopy(t), s.saveRecord()); err != nil {
+			return Tree{}, fmt.Errorf("copy %q: %w", t.path, err)
+		}
+	}
+	return s.describe(t), nil
+}
+
+// Mounted hands over the root of tree i as the cage has it mounted. Without it,
+// directories that the host already had cannot be renamed.
+func (s *Stage) Mounted(i int, dir *os.File) {
+	s.copyUp.Lock()
+	defer s.copyUp.Unlock()
+	s.trees[i].mount = dir
+}
+
+// Tier names the mechanism in force, for cage_tier.workspace.
+func (s *Stage) Tier() string {
+	tier := "none"
+	for _, t := range s.trees {
+		if t.role == roleCache {
+			continue
+		}
+		if t.copied && t.base == t.path {
+			return "copy"
+		}
+		tier = "staged"
+	}
+	return tier
+}
+
+// Close releases the stage's descriptors. It may be called more than once.
+func (s *Stage) Close() {
+	s.releaseMounts()
+	for _, t := range s.trees {
+		closeFile(&t.inUse)
+	}
+	closeFile(&s.index)
+}
+
+func (s *Stage) releaseMounts() {
+	s.copyUp.Lock()
+	defer s.copyUp.Unlock()
+	for _, t := range s.trees {
+		closeFile(&t.mount)
+	}
+}
+
+func closeFile(f **os.File) {
+	if *f != nil {
+		_ = (*f).Close() // opened only to read
+		*f = nil
+	}
+}
+
+// makeDirLike makes a directory with the mode and time of like.
+func makeDirLike(path string, like *node, owner *Owner) error {
+	p := place{unix.AT_FDCWD, path, ""}
+	if err := unix.Mkdir(path, 0o700); err != nil {
+		return p.wrap("make", err)
+	}
+	if like.Mtime == 0 && owner == nil {
+		return nil
+	}
+	return p.dress(like, owner)
+}
+
+// removeAll removes a folder of ours, whatever modes the command left in it.
+func removeAll(path string) error {
+	err := os.RemoveAll(path)
+	if errors.Is(err, fs.ErrPermission) {
+		_ = os.Chmod(path, 0o700) //nolint:gosec // a directory
+		walk(path, func(dir string, n node) bool {
+			return n.isDir() && os.Chmod(dir, 0o700) == nil //nolint:gosec // a directory
+		})
+		err = os.RemoveAll(path)
+	}
+	return err
+}

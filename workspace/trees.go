@@ -1,0 +1,154 @@
+package workspace
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+// A role is why a tree is writable.
+type role string
+
+const (
+	roleProject role = "project"
+	roleGit     role = "git" // the workspace's git directory, where that lies outside it
+	roleGrant   role = "grant"
+	roleCache   role = "cache"
+)
+
+// A tree is one writable place of the cage.
+type tree struct {
+	index int
+	role  role
+	path  string
+	// base is the host directory that the root of the layer stands for. It is
+	// path itself, but for a granted file and a granted path that is missing.
+	base string
+	// top describes base as the run began.
+	top    node
+	copied bool
+
+	rules *policy.Classifier
+	findings
+	lower []string
+	// hidden are the secret files, in order.
+	hidden []string
+	// siblings lists the names of each file that has several; nil until needed.
+	siblings map[fileID][]string
+
+	mount *os.File // guarded by Stage.copyUp
+	inUse *os.File // holds off the pruning of a kept cache
+}
+
+// inLayer gives the place of a host path in one of the tree's layers.
+func (t *tree) inLayer(layer, path string) string { return rebase(path, t.base, layer) }
+
+func rebase(path, from, to string) string {
+	return strings.TrimSuffix(to+strings.TrimPrefix(path, strings.TrimSuffix(from, "/")), "/")
+}
+
+// relative gives a path below dir as git writes it; dir itself is ".".
+func relative(path, dir string) string {
+	if path == dir {
+		return "."
+	}
+	return strings.TrimPrefix(path[len(dir):], "/")
+}
+
+func withinAny(path string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return policy.Within(path, dir) })
+}
+
+// treeOf finds the innermost tree that holds a path.
+func (s *Stage) treeOf(path string) *tree {
+	for _, t := range slices.Backward(s.trees) {
+		if policy.Within(path, t.path) {
+			return t
+		}
+	}
+	return nil
+}
+
+func (s *Stage) planTrees() error {
+	add := func(r role, path string) {
+		s.trees = append(s.trees, &tree{role: r, path: path, base: path, top: lstat(path)})
+		slices.SortStableFunc(s.trees, func(a, b *tree) int { return len(a.path) - len(b.path) })
+	}
+	if s.Root != "" {
+		add(roleProject, s.Root)
+		if dir := s.outsideGitDir(); dir != "" {
+			add(roleGit, dir)
+		}
+	}
+	for _, path := range slices.Sorted(slices.Values(s.Policy.AllowWrite)) {
+		if s.treeOf(path) == nil {
+			add(roleGrant, path)
+		}
+	}
+	for _, path := range slices.Sorted(slices.Values(s.Caches)) {
+		if s.treeOf(path) == nil && !withinAny(path, s.Policy.DenyRead) {
+			add(roleCache, path)
+		}
+	}
+	for i, t := range s.trees {
+		t.index = i
+		if t.top.isDir() {
+			continue
+		}
+		if t.top.exists() && !t.top.isFile() || t.role == roleProject {
+			return policy.Usagef("stage changes to %q: it is neither a directory nor a regular file", t.path)
+		}
+		existing := t.path
+		for !t.top.isDir() {
+			existing = filepath.Dir(existing)
+			t.top = lstat(existing)
+		}
+		if t.role == roleGrant {
+			if err := unix.Faccessat(unix.AT_FDCWD, existing, unix.W_OK, 0); err != nil && !lstat(t.path).exists() {
+				return policy.Usagef("--allow-write %s: %q cannot be written: %w", policy.Quote(t.path), existing, err)
+			}
+			t.base, t.copied = existing, true
+		}
+	}
+	return nil
+}
+
+// outsideGitDir gives the git directory of a linked worktree or a submodule. A
+// .git file can name any directory, so it counts only when that one points back.
+func (s *Stage) outsideGitDir() string {
+	if s.repo == "" || policy.Within(s.repo, s.Root) {
+		return ""
+	}
+	repo := git.Open(hostFiles{}, s.repo)
+	linked := repo.Common != repo.Dir
+	switch {
+	case worktreeOf(hostFiles{}, repo) != s.Root, linked && filepath.Dir(repo.Dir) != repo.Common+"/worktrees",
+		!git.IsDir(hostFiles{}, repo.Common), policy.Within(s.Home, repo.Common), withinAny(repo.Common, s.Private):
+		s.Warn("git will not work in the cage: " + policy.Quote(s.repo) + " does not name this directory as its work tree; grant it with --allow-write")
+		return ""
+	}
+	return repo.Common
+}
+
+// worktreeOf gives the work tree that a git directory claims; "" is none.
+func worktreeOf(files git.Files, repo *git.Repo) string {
+	if repo.Common != repo.Dir {
+		if pointer, ok := git.Pointer(files, repo.Dir+"/gitdir", ""); ok {
+			return filepath.Dir(pointer)
+		}
+		return ""
+	}
+	if worktree := policy.GitValue(repo.Config, "core", "worktree"); worktree != "" {
+		return git.Resolve(repo.Dir, worktree)
+	}
+	if filepath.Base(repo.Dir) == ".git" {
+		return filepath.Dir(repo.Dir)
+	}
+	return ""
+}
