@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/hex"
@@ -23,7 +24,7 @@ type Report struct {
 	Problems []string `json:"problems"`
 }
 
-// Verify checks every signature and link. When a receipt was edited, removed
+// Verify checks the whole log. When a receipt was edited, removed
 // or reordered, the error is ErrTampered and the report says where.
 func (l *Log) Verify() (Report, error) {
 	report := Report{Problems: []string{}}
@@ -39,34 +40,56 @@ func (l *Log) Verify() (Report, error) {
 	defer s.close()
 	s.unlock()
 
-	seen := firstHead(s.key)
+	end, linked, err := s.followChain()
+	if err != nil {
+		return report, err
+	}
+	report.Receipts, report.Key, report.Head = int(end.rows), hex.EncodeToString(s.key.public), hex.EncodeToString(end.hash[:])
+	if linked && end.hash == s.head.hash {
+		return report, nil
+	}
+	if err := s.diagnose(&report); err != nil {
+		return report, err
+	}
+	return report, fmt.Errorf("the log in %q %w", l.dir, ErrTampered)
+}
+
+// followChain reports whether each line holds the hash of the one before. If
+// so, the authenticated head vouches for them all, at a thirtieth of the cost
+// of their signatures. Text from a cage cannot pass for the link: its quotes
+// are escaped.
+func (s *store) followChain() (end head, linked bool, err error) {
+	end, linked = firstHead(s.key), true
 	err = scan(s.log, s.size, func(line []byte, _ int64) {
-		report.Receipts++
+		linked = linked && bytes.HasPrefix(member(line, `"previous":"`), hex.AppendEncode(nil, end.hash[:]))
+		end.advance(line)
+	})
+	return end, linked, err
+}
+
+// diagnose says where a broken log is broken.
+func (s *store) diagnose(report *Report) error {
+	seen, number := firstHead(s.key), 0
+	err := scan(s.log, s.size, func(line []byte, _ int64) {
+		number++
 		chain, fault := checkLine(line, seen.next(s.key), s.key.public)
 		if fault != "" {
-			report.problem("line %d, %s: %s", report.Receipts, lineID(line), fault)
+			report.problem("line %d, %s: %s", number, lineID(line), fault)
 		}
 		seen = head{sequence: chain.Sequence}
 		if chain.Key != "" {
 			seen.hash = sha256.Sum256(line)
 		}
 	})
-	if err != nil {
-		return report, err
-	}
-	report.Key, report.Head = hex.EncodeToString(s.key.public), hex.EncodeToString(seen.hash[:])
 	switch {
 	case s.head == head{}:
 		report.problem("the record of where the log ends is missing or was changed")
 	case seen.sequence < s.head.sequence:
 		report.problem("the log ends at receipt %d of %d: the rest were removed, moved, or lost in a power cut", seen.sequence, s.head.sequence)
-	case seen.hash != s.head.hash && len(report.Problems) == 0:
+	case len(report.Problems) == 0:
 		report.problem("the log does not end with the receipt that was written last")
 	}
-	if len(report.Problems) > 0 {
-		return report, fmt.Errorf("the log in %q %w", l.dir, ErrTampered)
-	}
-	return report, nil
+	return err
 }
 
 func (r *Report) problem(format string, args ...any) {
