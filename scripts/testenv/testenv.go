@@ -119,13 +119,30 @@ func (m *Machine) Do(fn func() error) error {
 // Start starts cmd on the machine, as its identity. Set cmd.Dir: entering a
 // mount namespace resets the working directory.
 func (m *Machine) Start(cmd *exec.Cmd) error {
+	m.Adopt(cmd)
+	return m.Do(cmd.Start)
+}
+
+// Adopt makes cmd run as the identity, for a caller that starts it inside Do.
+func (m *Machine) Adopt(cmd *exec.Cmd) {
 	if m.mounts != nil {
 		if cmd.SysProcAttr == nil {
 			cmd.SysProcAttr = &syscall.SysProcAttr{}
 		}
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(m.UID), Gid: uint32(m.GID), Groups: m.Groups}
 	}
-	return m.Do(cmd.Start)
+}
+
+// SessionEnv is the way to the user's systemd, which delegates cgroups. An
+// identity that root takes has none.
+func SessionEnv() []string {
+	var env []string
+	for _, name := range []string{"XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
+		if value, ok := os.LookupEnv(name); ok && !Privileged() {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
 }
 
 // Close lets the namespaces go once their last process has ended.

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// A contender does a job once and says how long that took.
+type contender func() time.Duration
+
+// timed makes a contender of a command that must succeed.
+func (s *site) timed(argv ...string) contender {
+	return func() time.Duration {
+		took, _ := s.time(argv...)
+		return took
+	}
+}
+
+// caged is timed under cagerun's defaults. Success implies PASSED.
+func (s *site) caged(argv ...string) contender {
+	return s.timed(append([]string{"cagerun", "--"}, argv...)...)
+}
+
+// race gives each contender's median time, after one round that warms caches.
+// The order changes every round, because the kernel tears down one sandbox's
+// namespaces while the next one starts.
+func (b *bench) race(rounds int, contenders ...contender) []time.Duration {
+	order := rand.New(rand.NewPCG(1, 1))
+	times := make([][]time.Duration, len(contenders))
+	for range 1 + b.scale(rounds) {
+		for _, i := range order.Perm(len(contenders)) {
+			times[i] = append(times[i], contenders[i]())
+		}
+	}
+	medians := make([]time.Duration, len(contenders))
+	for i, all := range times {
+		warm := slices.Sorted(slices.Values(all[1:]))
+		medians[i] = warm[len(warm)/2]
+	}
+	return medians
+}

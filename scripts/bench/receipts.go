@@ -1,0 +1,41 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"cagerun/receipt"
+)
+
+func init() { topics["receipts"] = receipts }
+
+func receipts(b *bench) {
+	count := b.scale(100_000)
+	fresh, old := b.user(), b.user()
+	first := old.fillLog(count)
+	job := func(name string) string { return fmt.Sprintf("%s with %d receipts", name, count) }
+
+	times := b.race(200, old.caged("true"), fresh.caged("true"))
+	b.ratio(job("`true`"), times[0], "a new log", times[1], 1.03) // "no slower", to within the noise
+
+	times = b.race(30, old.timed("cagerun", "receipts"), old.timed("cagerun", "show", first), old.timed("cagerun", "verify"))
+	b.within(job("`receipts`"), times[0], 50*time.Millisecond)
+	b.within(job("`show`"), times[1], 50*time.Millisecond)
+	b.row(job("`verify`"), millis(times[2]), "", "", "", "", true)
+}
+
+// fillLog stores count copies of a real run's receipt, and gives the oldest id.
+func (s *site) fillLog(count int) string {
+	s.run("cagerun", "--", "git", "status")
+	model := s.lastReceipt()
+	state := s.path("~/.local/state/cagerun")
+	log := must(receipt.Open(state))
+	for i := 1; i < count; i++ {
+		r, fresh := *model, receipt.New(model.Kind, time.Now().Add(time.Duration(i-count)*time.Second))
+		r.ID, r.Timestamp, r.Replay = fresh.ID, fresh.Timestamp, fresh.Replay
+		check(log.Append(&r, nil))
+	}
+	check(log.Close())
+	tool("sync", "--file-system", state)
+	return model.ID
+}
