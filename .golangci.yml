@@ -97,7 +97,7 @@ linters:
         mechanisms:
           files: ["**/workspace/*.go", "**/netns/*.go", "**/rootfs/*.go", "**/seccomp/*.go", "**/snippet/*.go", "!$test"]
           list-mode: lax
-          allow: [cagerun/policy, cagerun/receipt, cagerun/internal/]
+          allow: [cagerun/policy, cagerun/receipt, cagerun/internal/, cagerun/workspace/git]
           deny:
             - {pkg: cagerun/, desc: "a mechanism stands alone; runtime puts them in order"}
         runtime:

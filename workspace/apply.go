@@ -80,7 +80,7 @@ func (c *Changes) complete(wanted []bool) []bool {
 		if chosen[i] && e.New.exists() {
 			above(e.path(), removal, func(j int) { chosen[i] = chosen[i] && (chosen[j] || c.states[j] == stateApplied) })
 		}
-		if dir := parentOf(e.path()); chosen[i] && dir != done && !(e.Quiet && e.isDir()) {
+		if dir := parentOf(e.path()); chosen[i] && dir != done && (!e.Quiet || !e.isDir()) {
 			done = dir
 			above(dir, directory, func(j int) { chosen[j] = chosen[j] || c.states[j] != stateApplied && c.Entries[j].Quiet })
 		}
@@ -150,7 +150,7 @@ func (c *Changes) checkTree(d direction, chosen []bool, overwrite bool) error {
 		case matches(e.path(), &now, from) && !orphan && (d == backward || !e.Conflict), !to.exists() && !now.exists():
 		case e.Quiet:
 			chosen[i] = false
-		case now.isDir() || !overwrite && !(now.exists() && matches(e.path(), &now, to)):
+		case now.isDir() || !overwrite && (!now.exists() || !matches(e.path(), &now, to)):
 			conflicts.Paths = append(conflicts.Paths, c.display(e))
 		default:
 			*from, e.Conflict, changed = now, false, true

@@ -34,7 +34,7 @@ func (s *Stage) prepareCache(t *tree) error {
 	kept := keptDir(s.StateDir, s.Root, t.path)
 	inUse, err := lockDir(kept, unix.LOCK_SH|unix.LOCK_NB)
 	if err != nil { // nothing was kept, or it is being pruned
-		return nil //nolint:nilerr // the run only starts colder
+		return nil // the run only starts colder
 	}
 	t.inUse = inUse
 	if layer, err := filepath.EvalSymlinks(kept + "/layer"); err == nil {

@@ -154,20 +154,23 @@ func (c *Changes) inLayer(e *entry) string {
 
 func (c *Changes) display(e *entry) string { return display(e.path(), string(c.Root)) }
 
+func (c *Changes) outcome(i int) receipt.Outcome {
+	switch c.states[i] {
+	case stateHeld, stateUndone:
+		return receipt.Held
+	case stateApplied:
+		return receipt.Applied
+	case stateReverted:
+		return receipt.Reverted
+	}
+	return receipt.Withheld
+}
+
 func (c *Changes) result(keep func(i int) bool) Result {
 	rows, dropped := listed(c.Entries, keep)
 	result := Result{Dropped: dropped}
 	for _, i := range rows {
-		outcome := receipt.Withheld
-		switch c.states[i] {
-		case stateHeld, stateUndone:
-			outcome = receipt.Held
-		case stateApplied:
-			outcome = receipt.Applied
-		case stateReverted:
-			outcome = receipt.Reverted
-		}
-		result.Changes = append(result.Changes, c.Entries[i].row(string(c.Root), outcome))
+		result.Changes = append(result.Changes, c.Entries[i].row(string(c.Root), c.outcome(i)))
 	}
 	return result
 }

@@ -111,11 +111,16 @@ func readContent(path string, n *node, limit int64) ([]byte, error) {
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// hash fills in n.Hash. A file that is mostly holes stays without one: a
-// terabyte of them costs the command nothing, and would cost us an hour.
-func (n *node) hash(path string) error {
+// mostlyHoles reports a file that is not worth reading whole: a terabyte of holes
+// costs the command nothing, and would cost us an hour.
+func (n node) mostlyHoles() bool {
 	const maxHoles = 256 << 20
-	if n.Hash != "" || !n.hasContent() || n.Size-n.blocks*512 > maxHoles && n.Size > 16*n.blocks*512 {
+	return n.Size-n.blocks*512 > maxHoles && n.Size > 16*n.blocks*512
+}
+
+// hash fills in n.Hash, unless the file is mostly holes.
+func (n *node) hash(path string) error {
+	if n.Hash != "" || !n.hasContent() || n.mostlyHoles() {
 		return nil
 	}
 	r, err := openContent(path, n)

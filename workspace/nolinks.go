@@ -28,7 +28,7 @@ func openNoLinks(path string, flags int) (int, error) {
 		defer unix.Close(parent)
 		dir, rest = parent, path[cut+1:]
 	}
-	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS} //nolint:gosec // flags are not negative
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS}
 	fd, err := unix.Openat2(dir, rest, &how)
 	return fd, pathError("open", path, err)
 }

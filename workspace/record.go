@@ -64,7 +64,7 @@ func (s *Stage) saveRecord() error {
 func (s *Stage) loadRecord() (*record, error) {
 	r, err := readJSON[record](s.dir + "/stage.json")
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil //nolint:nilnil // no record is no error
+		return nil, nil // no record is no error
 	} else if err != nil {
 		return nil, err
 	}

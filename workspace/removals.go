@@ -78,7 +78,7 @@ func (r *review) beyondRestore(t *tree, gone []*entry) bool {
 		p := r.projectOf(t, e.path())
 		if p.repo != nil && repos[p] == nil {
 			repos[p] = git.Open(afterFiles{r}, p.repo.Dir)
-			defer repos[p].Close() //nolint:gocritic // one for each repository, and all are used to the end
+			defer repos[p].Close()
 		}
 		if p.repo == nil || !repos[p].Has(p.blobOf(e)) {
 			if lost++; lost > maxUnrestorable {

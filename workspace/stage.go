@@ -281,9 +281,9 @@ func makeDirLike(path string, like *node, owner *Owner) error {
 func removeAll(path string) error {
 	err := os.RemoveAll(path)
 	if errors.Is(err, fs.ErrPermission) {
-		_ = os.Chmod(path, 0o700) //nolint:gosec // a directory
+		_ = os.Chmod(path, 0o700)
 		walk(path, func(dir string, n node) bool {
-			return n.isDir() && os.Chmod(dir, 0o700) == nil //nolint:gosec // a directory
+			return n.isDir() && os.Chmod(dir, 0o700) == nil
 		})
 		err = os.RemoveAll(path)
 	}

@@ -30,6 +30,10 @@ func subcommands() []*cobra.Command {
 		receiptsCommand(),
 		showCommand(),
 		verifyCommand(),
+		diffCommand(),
+		approveCommand(),
+		discardCommand(),
+		undoCommand(),
 		versionCommand(),
 	}
 }

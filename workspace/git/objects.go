@@ -22,10 +22,10 @@ func (r *Repo) objects() *store {
 	if r.store != nil {
 		return r.store
 	}
-	s := &store{dirs: []string{r.Common + "/objects"}}
-	for i := 0; i < min(len(s.dirs), maxAlternates); i++ {
-		dir := s.dirs[i]
-		s.dirs = append(s.dirs, Alternates(r.files, dir+"/info/alternates")...)
+	s := &store{}
+	for queue := []string{r.Common + "/objects"}; len(queue) > 0 && len(s.dirs) < maxAlternates; queue = queue[1:] {
+		dir := queue[0]
+		s.dirs, queue = append(s.dirs, dir), append(queue, Alternates(r.files, dir+"/info/alternates")...)
 		for _, name := range r.files.Names(dir + "/pack") {
 			if stem, ok := strings.CutSuffix(name, ".idx"); ok {
 				if p, err := r.openPack(dir + "/pack/" + stem); err == nil {
@@ -34,7 +34,6 @@ func (r *Repo) objects() *store {
 			}
 		}
 	}
-	s.dirs = s.dirs[:min(len(s.dirs), maxAlternates)]
 	r.store = s
 	return s
 }

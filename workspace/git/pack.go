@@ -159,7 +159,8 @@ func (r *Repo) applyDelta(base, delta []byte) ([]byte, error) {
 	}
 	out := make([]byte, 0, size)
 	for delta = delta[n+m:]; len(delta) > 0; {
-		op, piece := delta[0], []byte(nil)
+		var piece []byte
+		op := delta[0]
 		delta = delta[1:]
 		if op&0x80 == 0 { // insert that many bytes
 			if int(op) > len(delta) {

@@ -4,7 +4,7 @@
 package git
 
 import (
-	"crypto/sha1" //nolint:gosec // git names its objects by SHA-1
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -157,7 +157,7 @@ func (r *Repo) spend(bytes int) error {
 func (r *Repo) hasher(kind string, size int64) hash.Hash {
 	h := sha256.New()
 	if r.idSize == sha1.Size {
-		h = sha1.New() //nolint:gosec // git names its objects by SHA-1
+		h = sha1.New()
 	}
 	fmt.Fprintf(h, "%s %d\x00", kind, size)
 	return h

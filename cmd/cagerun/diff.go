@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/workspace"
+)
+
+func diffCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "diff ID [PATH...]", Short: "Print a run's changes as a patch that git apply takes",
+		Args: cobra.MinimumNArgs(1), ValidArgsFunction: completeReceipt,
+	}
+	asJSON := jsonFlag(cmd)
+	stat := cmd.Flags().Bool("stat", false, "list the changed paths instead")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		list := func(differences []workspace.Difference) error {
+			if !*asJSON {
+				printStat(os.Stdout, differences, len(differences))
+				return nil
+			}
+			for i := range differences {
+				differences[i].Path = policy.Printable(differences[i].Path)
+			}
+			data, err := json.Marshal(differences)
+			if err != nil {
+				return err
+			}
+			return printSigned(json.RawMessage(data))
+		}
+		return withChanges(args[0], func(_ *receipt.Receipt, changes *workspace.Changes) error {
+			paths, err := resolvePaths(changes, args[1:])
+			if err != nil {
+				return err
+			}
+			if !*stat && !*asJSON {
+				return printPatch(os.Stdout, changes, paths)
+			}
+			differences, err := changes.Diff(io.Discard, paths)
+			if err != nil {
+				return err
+			}
+			return list(differences)
+		}, func(*receipt.Receipt) error { return list([]workspace.Difference{}) })
+	}
+	return cmd
+}
+
+// printPatch writes exact bytes, except to a terminal, which the command's text must not drive.
+func printPatch(out *os.File, changes *workspace.Changes, paths []string) error {
+	buffered := bufio.NewWriter(out)
+	var w io.Writer = buffered
+	if term.IsTerminal(int(out.Fd())) {
+		w = printableLines{buffered}
+	}
+	differences, err := changes.Diff(w, paths)
+	if err == nil {
+		err = buffered.Flush()
+	}
+	inGit := 0
+	for _, d := range differences {
+		if isGitData(&d) {
+			inGit++
+		} else if d.Omitted != "" {
+			warnf("not in the patch: %s (%s): %s", d.Path, d.Kind, d.Omitted)
+		}
+	}
+	if inGit > 0 {
+		warnf("not in the patch: %s to git's own data", counted(inGit, "change"))
+	}
+	return err
+}
+
+func isGitData(d *workspace.Difference) bool {
+	return d.Omitted == workspace.OmittedGit && (d.Rule == nil || *d.Rule != policy.GitControl)
+}
+
+// printableLines escapes control characters other than tabs and newlines.
+type printableLines struct{ w io.Writer }
+
+func (p printableLines) Write(data []byte) (int, error) {
+	for rest := data; len(rest) > 0; {
+		end := bytes.IndexAny(rest, "\t\n")
+		if end < 0 {
+			end = len(rest)
+		}
+		next := min(end+1, len(rest))
+		if _, err := io.WriteString(p.w, policy.Printable(string(rest[:end]))+string(rest[end:next])); err != nil {
+			return 0, err
+		}
+		rest = rest[next:]
+	}
+	return len(data), nil
+}
+
+// printStat lists up to limit paths, and sums up git's own data in one line.
+func printStat(out io.Writer, differences []workspace.Difference, limit int) {
+	var files, inGit, insertions, deletions int
+	for _, d := range differences {
+		if isGitData(&d) {
+			inGit++
+			continue
+		}
+		files, insertions, deletions = files+1, insertions+d.Insertions, deletions+d.Deletions
+		if files > limit {
+			continue
+		}
+		var notes []string
+		if d.Binary {
+			notes = append(notes, "binary")
+		} else if d.Omitted == "" {
+			notes = append(notes, fmt.Sprintf("+%d -%d", d.Insertions, d.Deletions))
+		}
+		if d.Rule != nil {
+			notes = append(notes, string(*d.Rule))
+		}
+		if d.Overridden {
+			notes = append(notes, "OVERRIDE")
+		}
+		fmt.Fprintln(out, strings.TrimRight(fmt.Sprintf("  %-8s  %-8s  %s  %s", d.Outcome, d.Kind, policy.Printable(d.Path), strings.Join(notes, "  ")), " "))
+	}
+	if files > limit {
+		fmt.Fprintf(out, "  and %d more\n", files-limit)
+	}
+	if len(differences) == 0 {
+		return
+	}
+	summary := fmt.Sprintf("%s changed, +%d -%d", counted(files, "path"), insertions, deletions)
+	if inGit > 0 {
+		summary += fmt.Sprintf("; %s to git's own data", counted(inGit, "change"))
+	}
+	fmt.Fprintln(out, summary)
+}

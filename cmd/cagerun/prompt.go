@@ -1,0 +1,73 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+)
+
+// offerApproval asks a person at a terminal whether to apply the changes of a HELD
+// run, whose summary has been printed. It reports whether they were applied.
+func offerApproval(r *receipt.Receipt) bool {
+	const listed = 20
+	if r.Stamp != policy.Held || !slices.ContainsFunc(r.Changes, func(c receipt.Change) bool { return c.Outcome == receipt.Held }) || !atTerminal() {
+		return false
+	}
+	// The changes are locked only while they are used, so that another terminal can decide instead.
+	show := func(patch bool) error {
+		changes, err := loadChanges(r)
+		if err != nil {
+			return err
+		}
+		defer changes.Close()
+		if patch {
+			return printPatch(os.Stderr, changes, nil)
+		}
+		differences, err := changes.Diff(io.Discard, nil)
+		printStat(os.Stderr, differences, listed)
+		return err
+	}
+	for err := show(false); report(err) == 0; {
+		// What was typed for the command, or what it made the terminal say, is no answer.
+		_ = unix.IoctlSetInt(unix.Stdin, unix.TCFLSH, unix.TCIFLUSH)
+		fmt.Fprint(os.Stderr, "Apply these changes? [y]es, [N]ot now, [d]iff: ")
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of input is "not now"
+		switch strings.ToLower(strings.TrimSpace(answer)) {
+		case "y", "yes":
+			return report(approveAtPrompt(r)) == 0
+		case "d", "diff":
+			err = show(true)
+		default:
+			return false
+		}
+	}
+	return false
+}
+
+// atTerminal reports whether a question would be seen, and could be answered.
+func atTerminal() bool {
+	foreground, err := unix.IoctlGetInt(unix.Stdin, unix.TIOCGPGRP)
+	return err == nil && foreground == unix.Getpgrp() && term.IsTerminal(unix.Stderr)
+}
+
+func approveAtPrompt(r *receipt.Receipt) error {
+	changes, err := loadChanges(r)
+	if err != nil {
+		return err
+	}
+	defer changes.Close()
+	record, err := approve(r, changes, nil, false)
+	if err == nil {
+		warnf("%s", approvalLine(record, changes))
+	}
+	return err
+}
