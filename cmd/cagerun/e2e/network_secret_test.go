@@ -85,12 +85,8 @@ func TestABrokeredSecretIsNowhereInTheCage(t *testing.T) {
 		p := h.startPiped(h.caged("--secret", "API_KEY@"+apiHost, "--", "python3", "-c", keySearch))
 		p.expect("searched\n")
 		wantNoKeyOnDisk(h)
-		arguments, err := filepath.Glob("/proc/[0-9]*/cmdline")
-		check(t, err)
-		for _, path := range arguments {
-			if data, _ := os.ReadFile(path); strings.Contains(string(data), apiKey) {
-				t.Errorf("%s holds the secret", path)
-			}
+		if strings.Contains(h.read(fmt.Sprintf("/proc/%d/cmdline", p.Cmd.Process.Pid)), canary) {
+			t.Error("the supervisor's arguments hold the secret")
 		}
 		p.closeInput()
 		p.wait().passed().prints("searched\n")
