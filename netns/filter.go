@@ -97,7 +97,7 @@ func (g *Gateway) loadFilter() error {
 		return lacking("listen for refused packets", filterModules, err)
 	}
 	nft, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *mdnetlink.Conn) error {
-		g.owned = append(g.owned, c)
+		g.netfilter = append(g.netfilter, c)
 		return nil
 	}))
 	if err != nil {
@@ -142,8 +142,8 @@ func (g *Gateway) watchRefusals() error {
 	if err != nil {
 		return err
 	}
-	g.owned = append(g.owned, conn)
-	const headBytes, bufferBytes = 128, 4 << 20
+	g.netfilter = append(g.netfilter, conn)
+	const headBytes = 128
 	attributes, err := mdnetlink.MarshalAttributes([]mdnetlink.Attribute{
 		{Type: nflogCommand, Data: []byte{nflogBind}},
 		{Type: nflogMode, Data: []byte{0, 0, 0, headBytes, nflogCopyPacket, 0}},
@@ -160,7 +160,7 @@ func (g *Gateway) watchRefusals() error {
 	if err != nil {
 		return err
 	}
-	if err := conn.SetReadBuffer(bufferBytes); err != nil {
+	if err := conn.SetReadBuffer(burstBuffer); err != nil {
 		return fmt.Errorf("size the buffer: %w", err)
 	}
 	buffer := make([]byte, 4096)

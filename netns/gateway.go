@@ -74,8 +74,9 @@ type Gateway struct {
 
 	attach    sync.Once
 	attachErr error
-	// owned is released by Close.
-	owned []io.Closer
+	// Close releases both. On many kernels, closing a netfilter socket soon after
+	// loading rules waits for an RCU grace period, so it does not wait for those.
+	owned, netfilter []io.Closer
 }
 
 // New checks the network settings of a policy, reads its secrets and binds its
@@ -176,11 +177,18 @@ func (g *Gateway) Close() (connections []receipt.Connection, dropped int) {
 	timer.Stop()
 	g.cutOff()
 	g.settleAttempts()
-	for _, c := range g.owned {
-		_ = c.Close() // nothing was written that could be lost
+	if len(g.netfilter) > 0 {
+		go closeAll(g.netfilter)
 	}
-	g.owned = nil
+	closeAll(g.owned)
+	g.owned, g.netfilter = nil, nil
 	return g.ledger.rows()
+}
+
+func closeAll(sockets []io.Closer) {
+	for _, socket := range sockets {
+		_ = socket.Close() // nothing was written that could be lost
+	}
 }
 
 // warnOnce prints the first message of each format.

@@ -26,6 +26,9 @@ const maxHead = 64 << 10
 
 // upload carries what the cage sends.
 func (f *flow) upload(far io.Writer, count *traffic) error {
+	if f.to.Name == policy.Localhost && f.forbidden == nil {
+		return f.g.copy(far, f.in, f.cage, &count.out) // there is nothing to check
+	}
 	out := meter{far, &count.out}
 	guard := f.guard(out)
 	ciphertext, err := f.inspect(guard, out)
@@ -275,7 +278,12 @@ func (f *flow) readFields(head []byte) ([]byte, error) {
 // fails where servers are known to disagree on the host or on where the request
 // ends (RFC 9112, sections 5 and 6).
 func parseHead(head []byte) (request *http.Request, hosts []string, err error) {
-	if request, err = http.ReadRequest(bufio.NewReaderSize(bytes.NewReader(head), len(head))); err != nil {
+	// A path names no host, and ReadRequest would reject one with a stray %.
+	parsed := head
+	if words := bytes.SplitN(head, []byte(" "), 3); len(words) == 3 && bytes.HasPrefix(words[1], []byte("/")) && !bytes.ContainsAny(words[1], "\t\n") {
+		parsed = slices.Concat(words[0], []byte(" / "), words[2])
+	}
+	if request, err = http.ReadRequest(bufio.NewReaderSize(bytes.NewReader(parsed), len(parsed))); err != nil {
 		return nil, nil, err
 	}
 	// ReadRequest drops the fields that it has acted on.

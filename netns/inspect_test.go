@@ -88,7 +88,7 @@ func clientFrame(text string) string {
 func honestStreams(t testing.TB) []string {
 	t.Helper()
 	return []string{
-		goodRequest + goodRequest,
+		goodRequest + "GET /100%?q=\xff HTTP/1.1\r\nHost: good.test\r\n\r\n",
 		"\r\nGET http://GOOD.test./ HTTP/1.1\nhost: Good.Test:80\n\n",
 		"POST / HTTP/1.1\r\nHost: good.test\r\nContent-Length: 35\r\n\r\nGET / HTTP/1.1\r\nHost: evil.test\r\n\r\n" + goodRequest,
 		upgrade + clientFrame("hello") + clientFrame(""),

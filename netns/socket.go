@@ -15,6 +15,10 @@ import (
 	"cagerun/policy"
 )
 
+// burstBuffer is the room asked for where the kernel drops what does not fit. It
+// grants up to net.core.rmem_max.
+const burstBuffer = 4 << 20
+
 // A source is a non-blocking socket that the runtime polls.
 type source interface {
 	syscall.Conn
@@ -80,6 +84,9 @@ func (g *Gateway) bound(kind int, addr netip.AddrPort, transparent bool) (*os.Fi
 		err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 		if err == nil && transparent {
 			err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+		}
+		if err == nil && kind == unix.SOCK_DGRAM {
+			err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, burstBuffer)
 		}
 		if err == nil {
 			err = unix.Bind(fd, sockaddr)
