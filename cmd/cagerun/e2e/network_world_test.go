@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -23,7 +22,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/net/websocket"
 	"golang.org/x/sys/unix"
@@ -31,12 +29,7 @@ import (
 	"cagerun/scripts/testenv"
 )
 
-// The world's addresses, from the ranges reserved for documentation.
-const (
-	worldAddr  = "203.0.113.10"
-	worldAddr6 = "2001:db8::10"
-	hostAddr   = "203.0.113.2"
-)
+const worldAddr, worldAddr6, hostAddr = testenv.FarAddr, testenv.FarAddr6, testenv.NearAddr
 
 // A world is all that a host can reach: one more machine, at the other end of a
 // link, with no route beyond. Its resolver gives every name under .test the
@@ -60,44 +53,14 @@ func newWorld(h *host) *world {
 	w := &world{h: h, machine: machine, web: http.NewServeMux()}
 
 	resolvConf := h.write(filepath.Join(h.Base, "resolv.conf"), "nameserver "+worldAddr+"\nsearch corp.test\n")
-	check(h.t, h.Do(func() error {
-		veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "wan", Index: 9, TxQLen: -1}, PeerName: "lan", PeerNamespace: netlink.NsFd(machine.Network().Fd())}
-		return errors.Join(netlink.LinkAdd(veth), raiseLink("wan", hostAddr+"/24", "2001:db8::2/64"), unix.Mount(resolvConf, "/etc/resolv.conf", "", unix.MS_BIND, ""))
-	}))
-	check(h.t, machine.Do(func() error { return raiseLink("lan", worldAddr+"/24", worldAddr6+"/64") }))
-	// The end that came up first drops packets until the kernel has seen its carrier.
-	eventually(func() (up bool) {
-		check(h.t, h.Do(func() error {
-			link, err := netlink.LinkByName("wan")
-			up = err == nil && link.Attrs().OperState == netlink.OperUp
-			return err
-		}))
-		return up
-	})
+	check(h.t, h.Join(machine))
+	check(h.t, h.Do(func() error { return unix.Mount(resolvConf, "/etc/resolv.conf", "", unix.MS_BIND, "") }))
 
 	w.serveDNS()
 	w.route()
 	w.serveWeb(w.listen(":80"))
 	w.serveWeb(tls.NewListener(w.listen(":443"), w.trustedTLS()))
 	return w
-}
-
-func raiseLink(name string, addrs ...string) error {
-	link, err := netlink.LinkByName(name)
-	if err != nil {
-		return err
-	}
-	for _, text := range addrs {
-		addr, err := netlink.ParseAddr(text)
-		if err != nil {
-			return err
-		}
-		addr.Flags = unix.IFA_F_NODAD
-		if err := netlink.AddrAdd(link, addr); err != nil {
-			return err
-		}
-	}
-	return netlink.LinkSetUp(link)
 }
 
 func (w *world) listen(address string) net.Listener {
