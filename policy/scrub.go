@@ -66,6 +66,9 @@ func splitSetting(line string) (key, value string) {
 	comment := strings.IndexAny(line, "#;") == 0
 	line = strings.TrimSpace(strings.TrimLeft(line, "#; \t"))
 	end := strings.IndexAny(line+" ", "= \t")
+	if colon := strings.IndexByte(line[:end], ':'); colon > 0 && !strings.ContainsAny(line[:end], `/@"'`) {
+		end = colon
+	}
 	if comment && !strings.ContainsAny(line[max(end-1, 0):min(end+2, len(line))], `=:"`) {
 		return "", "" // prose
 	}

@@ -460,11 +460,11 @@ func rewrite(p, src place, to *node) error {
 	return f.Close()
 }
 
-// finishDisplace recognises a replacement that was made, wholly or in part.
+// finishDisplace recognises a removal or a replacement that was made, wholly or in part.
 func (m *mover) finishDisplace(p, src, slot place, now *node, i int) (done bool, err error) {
 	from, to := m.sides(&m.Entries[i])
-	if !to.exists() {
-		return false, nil
+	if !to.exists() { // something else has taken its place
+		return m.slots[slot.path()] && !matches(p.path(), now, from), nil
 	}
 	inSource, _ := src.stat() // if it is missing, it has moved
 	switch {
