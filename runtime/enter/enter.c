@@ -1,0 +1,65 @@
+// The kernel lets only a single-threaded process enter a user namespace, and Go
+// starts its threads before any Go code runs. So this is a constructor.
+#define _GNU_SOURCE
+#include "enter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct entry cagerun_entry = {.cgroupfs = -1};
+
+static int put(const char *path, const char *text) {
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd < 0)
+		return -1;
+	ssize_t n = write(fd, text, strlen(text));
+	int saved = errno;
+	close(fd);
+	errno = saved;
+	return n < 0 ? -1 : 0;
+}
+
+int cagerun_map_ids(const char *uid_map, const char *gid_map) {
+	if (put("/proc/self/setgroups", "deny") < 0 || put("/proc/self/uid_map", uid_map) < 0)
+		return -1;
+	return put("/proc/self/gid_map", gid_map);
+}
+
+static int is(const char *word, const char *name) { return word && strcmp(word, name) == 0; }
+
+// glibc passes the program's arguments to constructors.
+__attribute__((constructor)) static void enter(int argc, char **argv) {
+	struct entry *e = &cagerun_entry;
+	e->uid = geteuid();
+	e->gid = getegid();
+	// Go raises this limit for itself; the command gets the caller's.
+	getrlimit(RLIMIT_NOFILE, &e->files);
+
+	// The inner roles are in the cage already. A server stays outside, and
+	// gives each job a process of its own.
+	const char *role = argc > 1 ? argv[1] : NULL;
+	if (is(role, "init") || is(role, "pid1") || is(role, "serve"))
+		return;
+
+	// Opened before the namespace is ours, so that it stays writable.
+	e->cgroupfs = open("/sys/fs/cgroup", O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (unshare(e->uid == 0 ? CLONE_NEWNS : CLONE_NEWNS | CLONE_NEWUSER) < 0) {
+		e->unshare_errno = errno;
+		return;
+	}
+	if (e->uid != 0) {
+		char uid_map[32], gid_map[32];
+		snprintf(uid_map, sizeof uid_map, "%u %u 1", e->uid, e->uid);
+		snprintf(gid_map, sizeof gid_map, "%u %u 1", e->gid, e->gid);
+		if (cagerun_map_ids(uid_map, gid_map) < 0) {
+			e->map_errno = errno;
+			return;
+		}
+	}
+	e->entered = 1;
+}

@@ -1,0 +1,14 @@
+#include <sys/resource.h>
+
+// What the process was before Go started, and how entering its namespaces went.
+struct entry {
+	unsigned uid, gid;
+	struct rlimit files;
+	int cgroupfs;
+	int entered, unshare_errno, map_errno;
+};
+
+extern struct entry cagerun_entry;
+
+// cagerun_map_ids writes the maps of a user namespace that the caller has just made.
+int cagerun_map_ids(const char *uid_map, const char *gid_map);

@@ -1,0 +1,130 @@
+// Package pid1 is the cage's init. It assembles the mounts that the supervisor
+// sends, starts the command, reaps, and reports the exact status. It holds no
+// policy and no secret, and never sees the host's files.
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/runtime/wire"
+)
+
+// Role is the argument that makes the binary act as init.
+const Role = "pid1"
+
+// socket is the first descriptor that libcontainer passes on.
+const socket = 3
+
+// init takes over before the packages that only the supervisor needs are
+// initialised. It also keeps every mount on the main thread, by whose id the
+// tripwire knows init.
+func init() {
+	if len(os.Args) == 2 && os.Args[1] == Role && os.Getpid() == 1 {
+		conn := &wire.Conn{FD: socket}
+		if err := serve(conn); err != nil {
+			_ = conn.Send(wire.Message{Kind: wire.Failed, Fields: []string{err.Error()}}) // there is nobody else to tell
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
+}
+
+func serve(conn *wire.Conn) error {
+	for {
+		m, err := conn.Receive()
+		if err != nil {
+			return err
+		}
+		if m.Kind == wire.Start {
+			return run(conn, m)
+		}
+		if err := assemble(conn, m); err != nil {
+			return err
+		}
+	}
+}
+
+func run(conn *wire.Conn, start wire.Message) error {
+	c, err := start.Command()
+	if err != nil {
+		return err
+	}
+	for _, terminal := range c.Terminal {
+		if err := unix.IoctlSetInt(terminal, unix.TIOCSCTTY, 0); err != nil {
+			return fmt.Errorf("make the terminal the cage's: %w", err)
+		}
+	}
+	pid, execErr, err := spawn(c, conn.FD)
+	if err != nil {
+		return err
+	}
+	if execErr != 0 {
+		if err := conn.Send(wire.Numbers(wire.NoExec, int64(execErr))); err != nil {
+			return err
+		}
+	}
+	// A pipe must end when the command closes it. The terminal stays open, or
+	// closing it would hang the session up.
+	for _, fd := range c.Files {
+		_ = unix.Close(fd)
+	}
+	go obey(conn, pid)
+	return reap(conn, pid)
+}
+
+// obey carries out the supervisor's orders. When it is gone init exits, and the
+// kernel kills all that is left in the namespace.
+func obey(conn *wire.Conn, pid int) {
+	for {
+		m, err := conn.Receive()
+		if err != nil {
+			os.Exit(1)
+		}
+		// Each of these fails only when its target has gone already.
+		switch m.Kind {
+		case wire.Signal:
+			if signal := unix.Signal(m.Number(0)); m.Number(1) == 0 || unix.Kill(-pid, signal) != nil {
+				_ = unix.Kill(pid, signal)
+			}
+		case wire.Uncover:
+			_ = unix.Unmount(m.Text(0), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+			_ = conn.Send(wire.Message{Kind: wire.Uncovered})
+		default:
+			_ = unix.Kill(-1, unix.SIGKILL)
+		}
+	}
+}
+
+// reap collects every process. When the command ends it kills the rest, so that
+// once Exited is sent nothing can write to the workspace any more.
+func reap(conn *wire.Conn, command int) error {
+	var final unix.WaitStatus
+	var left int64
+	for ended := false; ; {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.ECHILD):
+			var used unix.Rusage
+			_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &used) // cannot fail with these arguments
+			return conn.Send(wire.Numbers(wire.Exited, int64(final), (used.Utime.Nano()+used.Stime.Nano())/1000, used.Maxrss, left))
+		case err != nil:
+			return os.NewSyscallError("wait4", err)
+		case ended:
+			left++
+		case pid != command:
+		case !status.Exited() && !status.Signaled():
+			if err := conn.Send(wire.Message{Kind: wire.Stopped}); err != nil {
+				return err
+			}
+		default:
+			final, ended = status, true
+			_ = unix.Kill(-1, unix.SIGKILL) // ESRCH if nothing is left
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package pid1
+
+// #include <stdlib.h>
+// #include "spawn.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	_ "cagerun/runtime/enter" // spawn.c links against it
+	"cagerun/runtime/wire"
+)
+
+// spawn starts the command. If only execve failed, execErr says why and the
+// child has exited. What spawn allocates lasts as long as init.
+func spawn(c *wire.Command, socket int) (pid int, execErr unix.Errno, err error) {
+	s := (*C.struct_spawn)(C.calloc(1, C.sizeof_struct_spawn))
+	if len(c.Files) > len(s.files) || len(c.Cgroups) > len(s.cgroups) {
+		return 0, 0, errors.New("too many descriptors for the command")
+	}
+	s.path, s.dir, s.args, s.env = C.CString(c.Path), C.CString(c.Dir), cStrings(c.Args), cStrings(c.Env)
+	s.uid_map, s.gid_map = C.CString(fmt.Sprint(c.UID, " 0 1")), C.CString(fmt.Sprint(c.GID, " 0 1"))
+	s.filter, s.filter_size = cBytes(c.Filter)
+	s.unwitnessed, s.unwitnessed_size = cBytes(c.Unwitnessed)
+	s.affinity, s.affinity_size = cBytes(c.Affinity)
+	s.listening, s.listening_size = cBytes(string(wire.Message{Kind: wire.Listening}.Bytes()))
+	s.processes, s.file_size = C.long(c.Processes), C.long(c.FileSize)
+	s.file_count, s.cgroup_count = cInts(s.files[:], c.Files), cInts(s.cgroups[:], c.Cgroups)
+	s.socket, s.terminal, s.ruleset = C.int(socket), optional(c.Terminal), optional(c.Ruleset)
+
+	child, err := C.cagerun_spawn(s)
+	switch {
+	case child < 0:
+		return 0, 0, fmt.Errorf("create the command's user namespace: %w", err)
+	case s.step != nil:
+		return 0, 0, fmt.Errorf("%s: %w", C.GoString(s.step), unix.Errno(s.error))
+	}
+	return int(child), unix.Errno(s.error), nil
+}
+
+func cBytes(data string) (*C.char, C.size_t) { return C.CString(data), C.size_t(len(data)) }
+
+func cStrings(list []string) **C.char {
+	array := (**C.char)(C.calloc(C.size_t(len(list)+1), C.size_t(unsafe.Sizeof(uintptr(0)))))
+	for i, into := 0, unsafe.Slice(array, len(list)); i < len(list); i++ {
+		into[i] = C.CString(list[i])
+	}
+	return array
+}
+
+func cInts(into []C.int, fds []int) C.int {
+	for i, fd := range fds {
+		into[i] = C.int(fd)
+	}
+	return C.int(len(fds))
+}
+
+func optional(fds []int) C.int {
+	if len(fds) == 0 {
+		return -1
+	}
+	return C.int(fds[0])
+}

@@ -1,0 +1,207 @@
+package seccomp
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// A Call is a system call that a thread of the cage is waiting in. All that it
+// reads from the thread is hostile, and may have changed by the time it is used.
+type Call struct {
+	PID  int // the thread, in the supervisor's pid namespace
+	Args [6]uint64
+	spec *witnessed
+}
+
+var decodable = sync.OnceValue(func() map[int32]*witnessed {
+	all := slices.Concat(changing(), looking())
+	byNumber := make(map[int32]*witnessed, len(all))
+	for i := range all {
+		if nr, ok := number(all[i].name); ok {
+			byNumber[int32(nr)] = &all[i]
+		}
+	}
+	return byNumber
+})
+
+// Waiting finds the call that a blocked thread is in, if it is one that names a path.
+func Waiting(pid int) (*Call, bool) {
+	var buf [256]byte
+	// A thread that has sent its request may not have gone to sleep yet.
+	for range 100 {
+		fd, err := unix.Open(procPath(pid, "syscall"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			break
+		}
+		n, err := unix.Read(fd, buf[:])
+		_ = unix.Close(fd)
+		if err != nil {
+			break
+		}
+		if line := string(buf[:n]); !strings.HasPrefix(line, "running") {
+			return parseWaiting(pid, line)
+		}
+		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	return nil, false
+}
+
+// parseWaiting reads a line of /proc/PID/syscall: the number, then six arguments.
+func parseWaiting(pid int, line string) (*Call, bool) {
+	c, fields := &Call{PID: pid}, strings.Fields(line)
+	if len(fields) <= len(c.Args) {
+		return nil, false
+	}
+	nr, err := strconv.ParseInt(fields[0], 10, 32)
+	if c.spec = decodable()[int32(nr)]; err != nil || c.spec == nil {
+		return nil, false
+	}
+	for i := range c.Args {
+		if c.Args[i], err = strconv.ParseUint(fields[i+1], 0, 64); err != nil {
+			return nil, false
+		}
+	}
+	return c, true
+}
+
+// Action says what kind of call it is.
+func (c *Call) Action() Action { return c.spec.action }
+
+// A Path is one name that a call passes.
+type Path struct {
+	// Name is absolute, but as the caller spelt it: links and dots remain.
+	Name   string
+	Op     policy.Op
+	Follow bool
+	// AlsoReads marks an open for both reading and writing.
+	AlsoReads bool
+}
+
+// Paths decodes the call's paths, in order. It gives none if one is unreadable
+// or the call only names a descriptor.
+func (c *Call) Paths() []Path {
+	paths := make([]Path, 0, len(c.spec.paths))
+	for _, arg := range c.spec.paths {
+		p := Path{Op: arg.op, Follow: arg.follow}
+		if arg.flags != none && c.Args[arg.flags]&unix.AT_SYMLINK_NOFOLLOW != 0 {
+			p.Follow = false
+		}
+		if c.spec.action == Open {
+			c.decodeOpen(&p, c.Args[arg.path+1])
+		}
+		if p.Op == policy.Stat && !p.Follow {
+			p.Op = policy.Peek
+		}
+		var ok bool
+		if p.Name, ok = c.name(arg); !ok {
+			return nil
+		}
+		paths = append(paths, p)
+	}
+	return paths
+}
+
+func (c *Call) decodeOpen(p *Path, flags uint64) {
+	if c.spec.name == "openat2" { // the flags open struct open_how
+		var how [8]byte
+		c.read(flags, how[:])
+		flags = binary.NativeEndian.Uint64(how[:])
+	}
+	const exclusive = unix.O_CREAT | unix.O_EXCL
+	p.Follow = flags&unix.O_NOFOLLOW == 0 && flags&exclusive != exclusive
+	switch {
+	case flags&unix.O_PATH != 0:
+		p.Op = policy.Stat
+	case flags&union(writeFlags) != 0:
+		p.Op, p.AlsoReads = policy.Write, flags&unix.O_ACCMODE != unix.O_WRONLY && flags&unix.O_TRUNC == 0
+	case flags&unix.O_DIRECTORY != 0:
+		p.Op = policy.Stat // listing is a call of its own
+	}
+}
+
+func (c *Call) name(arg pathArg) (string, bool) {
+	name := ""
+	if arg.path != none {
+		var whole bool
+		if name, whole = c.text(c.Args[arg.path], unix.PathMax); !whole || name == "" && c.spec.action != Exec {
+			return "", false
+		}
+	}
+	dirfd := int32(unix.AT_FDCWD)
+	if arg.dirfd != none {
+		dirfd = int32(c.Args[arg.dirfd])
+	}
+	return c.absolute(dirfd, name)
+}
+
+func (c *Call) absolute(dirfd int32, name string) (string, bool) {
+	if strings.HasPrefix(name, "/") {
+		return name, true
+	}
+	link := "cwd"
+	if dirfd != unix.AT_FDCWD {
+		link = "fd/" + strconv.Itoa(int(dirfd))
+	}
+	dir := ProcLink(c.PID, link)
+	if name != "" {
+		name = "/" + name
+	}
+	return dir + name, strings.HasPrefix(dir, "/")
+}
+
+// ForeignOwner reports whether a Chown names an id other than root's.
+func (c *Call) ForeignOwner() bool {
+	first := 1
+	if len(c.spec.paths) > 0 {
+		first = c.spec.paths[0].path + 1
+	}
+	return int32(c.Args[first]) > 0 || int32(c.Args[first+1]) > 0
+}
+
+// Address decodes where a Connect leads: an internet address, or a Unix
+// socket's absolute path or "@" and abstract name.
+func (c *Call) Address() (inet netip.AddrPort, local string) {
+	raw := c.read(c.Args[1], make([]byte, min(uint32(c.Args[2]), unix.SizeofSockaddrAny)))
+	inet, local = parseAddress(raw)
+	if local != "" && local[0] != 0 {
+		local, _ = c.absolute(unix.AT_FDCWD, local)
+	} else if local != "" {
+		local = "@" + local[1:]
+	}
+	return inet, local
+}
+
+func parseAddress(raw []byte) (inet netip.AddrPort, local string) {
+	if len(raw) < 3 {
+		return inet, ""
+	}
+	switch family := binary.NativeEndian.Uint16(raw); {
+	case family == unix.AF_INET && len(raw) >= 8:
+		inet = netip.AddrPortFrom(netip.AddrFrom4([4]byte(raw[4:8])), binary.BigEndian.Uint16(raw[2:]))
+	case family == unix.AF_INET6 && len(raw) >= 24:
+		inet = netip.AddrPortFrom(netip.AddrFrom16([16]byte(raw[8:24])).Unmap(), binary.BigEndian.Uint16(raw[2:]))
+	case family == unix.AF_UNIX && raw[2] == 0:
+		local = string(raw[2:])
+	case family == unix.AF_UNIX:
+		local = unix.ByteSliceToString(raw[2:])
+	}
+	return inet, local
+}
+
+// ProcLink reads one of a thread's links in /proc, such as "exe"; empty if it
+// cannot. Reading a link never enters the filesystem that it points to.
+func ProcLink(pid int, name string) string {
+	target, _ := os.Readlink(procPath(pid, name))
+	return target
+}
+
+func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }

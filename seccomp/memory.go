@@ -1,0 +1,67 @@
+package seccomp
+
+import (
+	"bytes"
+	"encoding/binary"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Bounds on what is read from a caller.
+const (
+	pageSize    = 4096 // the smallest; no read crosses such a boundary
+	maxArgs     = 64
+	maxArgBytes = 2048 // for a whole command line
+)
+
+// read copies from the caller's memory, and gives how much it got.
+func (c *Call) read(addr uint64, into []byte) []byte {
+	if len(into) == 0 {
+		return nil
+	}
+	local := []unix.Iovec{{Base: unsafe.SliceData(into), Len: uint64(len(into))}}
+	n, err := unix.ProcessVMReadv(c.PID, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(into)}}, 0)
+	if err != nil {
+		return nil
+	}
+	return into[:n]
+}
+
+// text reads a C string of at most limit bytes; whole is false if it is longer
+// or unreadable.
+func (c *Call) text(addr uint64, limit int) (s string, whole bool) {
+	var buf [256]byte
+	var all []byte
+	for len(all) < limit {
+		chunk := c.read(addr, buf[:min(len(buf), limit-len(all), int(pageSize-addr%pageSize))])
+		if len(chunk) == 0 {
+			break
+		}
+		if end := bytes.IndexByte(chunk, 0); end >= 0 {
+			return string(all) + string(chunk[:end]), true
+		}
+		all, addr = append(all, chunk...), addr+uint64(len(chunk))
+	}
+	return string(all), false
+}
+
+// Argv gives the command line of an Exec; a long one ends in "...".
+func (c *Call) Argv() []string {
+	const word = 8
+	pointers := c.read(c.Args[c.spec.paths[0].path+1], make([]byte, maxArgs*word))
+	argv, room := []string{}, maxArgBytes
+	for ; len(pointers) >= word; pointers = pointers[word:] {
+		addr := binary.NativeEndian.Uint64(pointers)
+		if addr == 0 {
+			return argv
+		}
+		arg, whole := c.text(addr, room)
+		if !whole {
+			// Half a secret would no longer be recognised and redacted.
+			break
+		}
+		argv, room = append(argv, arg), room-len(arg)
+	}
+	return append(argv, "...")
+}
