@@ -83,7 +83,7 @@ func (l *Layout) Ran(argv []string) {
 
 // Ordinary reports, quickly, that Judge would have nothing to say of an access.
 func (l *Layout) Ordinary(op Op, path string) bool {
-	if l.store(path) != nil || withinAny(path, l.Denied) || slices.Contains(l.Hidden, path) {
+	if l.store(path) != nil || WithinAny(path, l.Denied) || slices.Contains(l.Hidden, path) {
 		return false
 	}
 	if deepest(path, l.Writable) > deepest(path, l.Readable) {
@@ -92,7 +92,7 @@ func (l *Layout) Ordinary(op Op, path string) bool {
 	if op.Changes() {
 		return l.scratch(path)
 	}
-	return withinAny(path, l.Readable) || l.scratch(path) || op < List && l.LeadsIn(path)
+	return WithinAny(path, l.Readable) || l.scratch(path) || op < List && l.LeadsIn(path)
 }
 
 // Judge rules on an access by what it would have done uncaged.
@@ -100,7 +100,7 @@ func (l *Layout) Judge(a Access) Ruling {
 	switch store := l.store(a.Path); {
 	case l.Ordinary(a.Op, a.Path):
 		return Ruling{}
-	case withinAny(a.Path, l.Denied) && (!a.Op.Changes() || store != nil):
+	case WithinAny(a.Path, l.Denied) && (!a.Op.Changes() || store != nil):
 		return Ruling{Note: Denied}
 	case store != nil:
 		return l.judgeStore(a, store)
@@ -121,9 +121,9 @@ func (l *Layout) Judge(a Access) Ruling {
 // JudgeSocket rules on a connection to a Unix socket that the cage did not make.
 func (l *Layout) JudgeSocket(path string, onHost bool) Ruling {
 	switch {
-	case withinAny(path, l.Denied):
+	case WithinAny(path, l.Denied):
 		return Ruling{Note: Denied}
-	case slices.Contains(engineSockets, filepath.Base(path)), onHost && !withinAny(path, quietSockets):
+	case slices.Contains(engineSockets, filepath.Base(path)), onHost && !WithinAny(path, quietSockets):
 		return Ruling{Rule: NetworkConnect}
 	case l.Ordinary(Write, path):
 		return Ruling{}
@@ -149,7 +149,7 @@ func (l *Layout) inGuessedStore(path string) bool {
 	if parts := strings.SplitN(path, "/", 4); len(parts) == 4 && (parts[1] == "home" || parts[1] == "Users") {
 		home = "/" + parts[1] + "/" + parts[2]
 	}
-	return home != l.Home && Within(path, home) && !l.LeadsIn(path) && !withinAny(path, l.Granted) &&
+	return home != l.Home && Within(path, home) && !l.LeadsIn(path) && !WithinAny(path, l.Granted) &&
 		slices.ContainsFunc(stores, func(s Store) bool { return Within(below(path, home), s.Path) })
 }
 
@@ -203,7 +203,7 @@ func (l *Layout) toolState(a Access) bool {
 	rel := below(a.Path, l.Home)
 	first, rest, _ := strings.Cut(rel, "/")
 	switch {
-	case under(rel, shimUpkeep) && withinAny(a.Path, l.Readable):
+	case under(rel, shimUpkeep) && WithinAny(a.Path, l.Readable):
 		return named(filepath.Base(a.Process), []string{"bash", "rm", "chmod", "cp", "mkdir"})
 	case a.Op == Mkdir && (first[0] == '.' || rel == "go"):
 		return true // what is put into the folder is judged by itself
@@ -265,7 +265,7 @@ func (l *Layout) Personal(path string) bool {
 
 // usersOwn tells the user's part of the disk from the system's.
 func (l *Layout) usersOwn(path string) bool {
-	if !withinAny(path, systemDirs) || withinAny(path, userDirs) || l.Home != "/" && Within(path, l.Home) {
+	if !WithinAny(path, systemDirs) || WithinAny(path, userDirs) || l.Home != "/" && Within(path, l.Home) {
 		return true
 	}
 	beside := filepath.Dir(l.Workspace)
@@ -273,7 +273,7 @@ func (l *Layout) usersOwn(path string) bool {
 }
 
 func (l *Layout) scratch(path string) bool {
-	return withinAny(path, scratchDirs) && !l.usersOwn(path) && !withinAny(path, l.Granted)
+	return WithinAny(path, scratchDirs) && !l.usersOwn(path) && !WithinAny(path, l.Granted)
 }
 
 // LeadsIn reports whether path is the home, the working directory, or a folder

@@ -122,7 +122,7 @@ var scratchDirs = []string{"/tmp", "/var/tmp", "/dev", "/proc", "/run/lock", "/r
 
 // IsSystemDir reports whether dir is too much a part of the system to be a workspace.
 func IsSystemDir(dir string) bool {
-	return dir == "/" || slices.Contains(systemDirs, dir) || withinAny(dir, []string{"/proc", "/sys", "/dev/pts"})
+	return dir == "/" || slices.Contains(systemDirs, dir) || WithinAny(dir, []string{"/proc", "/sys", "/dev/pts"})
 }
 
 // rootMarkers are what tools look for in every directory above a project.
@@ -179,7 +179,8 @@ var quietSockets = []string{
 // engineSockets give root on the host; trying one counts whether or not it is there.
 var engineSockets = []string{"docker.sock", "podman.sock", "containerd.sock"}
 
-func withinAny(path string, dirs []string) bool {
+// WithinAny reports whether path is within one of dirs.
+func WithinAny(path string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return Within(path, dir) })
 }
 

@@ -90,11 +90,13 @@ func obey(conn *wire.Conn, pid int) {
 			if signal := unix.Signal(m.Number(0)); m.Number(1) == 0 || unix.Kill(-pid, signal) != nil {
 				_ = unix.Kill(pid, signal)
 			}
+		case wire.SignalAll:
+			_ = unix.Kill(-1, unix.Signal(m.Number(0)))
 		case wire.Uncover:
 			_ = unix.Unmount(m.Text(0), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 			_ = conn.Send(wire.Message{Kind: wire.Uncovered})
 		default:
-			_ = unix.Kill(-1, unix.SIGKILL)
+			os.Exit(1)
 		}
 	}
 }

@@ -26,7 +26,7 @@ const (
 	Start                   // a Command
 	Signal                  // signal number, 1 for the command's whole group
 	Uncover                 // path in the cage
-	Kill                    // every process of the cage
+	SignalAll // signal number, for every process of the cage
 )
 
 // From init. The command never holds the socket.

@@ -1,0 +1,103 @@
+package rootfs
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cagerun/policy"
+)
+
+// givenDir holds the files that tools are pointed at in place of the home's.
+const givenDir = "/run/cagerun"
+
+// registryConfigs, below the home, tell tools which mirror to use.
+var registryConfigs = []string{
+	".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".config/go/env",
+	".cargo/config.toml", ".cargo/config", ".yarnrc", ".yarnrc.yml",
+}
+
+// addHome makes the throwaway home. npm and a snippet can be the same
+// executable, so npm is pointed away from ~/.npmrc rather than excused.
+func (p *Plan) addHome() {
+	home := p.Layout.Home
+	p.add(home, entry{kind: folder, dir: true, mode: 0o700})
+	for _, name := range policy.Decoys() {
+		p.add(filepath.Join(home, name), entry{kind: folder, dir: true, mode: 0o700})
+	}
+	if p.Layout.Snippet {
+		return
+	}
+	for _, name := range registryConfigs {
+		if data := p.host.read(filepath.Join(home, name)); data != nil {
+			p.Provide(filepath.Join(home, name), policy.ScrubCredentials(data))
+		}
+	}
+	npmrc := cmp.Or(p.getenv("NPM_CONFIG_USERCONFIG"), p.getenv("npm_config_userconfig"), filepath.Join(home, ".npmrc"))
+	p.Provide(givenDir+"/npmrc", policy.ScrubCredentials(p.host.read(policy.Absolute(npmrc, p.Layout.Cwd, home))))
+	p.Provide(givenDir+"/netrc", nil)
+}
+
+// AddIdentity gives git the caller's name and address, once the workspace is
+// known, and points tools away from the credential files that stay closed.
+func (p *Plan) AddIdentity() {
+	l := p.Layout
+	if l.Snippet {
+		return
+	}
+	if l.InStore(filepath.Join(l.Home, ".npmrc")) {
+		p.Env = append(p.Env, "NPM_CONFIG_USERCONFIG="+givenDir+"/npmrc")
+	}
+	if l.InStore(filepath.Join(l.Home, ".netrc")) {
+		p.Env = append(p.Env, "NETRC="+givenDir+"/netrc")
+	}
+	own := filepath.Join(l.Home, ".gitconfig")
+	sources := []string{filepath.Join(cmp.Or(p.getenv("XDG_CONFIG_HOME"), filepath.Join(l.Home, ".config")), "git/config"), own}
+	if global := p.getenv("GIT_CONFIG_GLOBAL"); global != "" {
+		sources = []string{global}
+	}
+	var identity []byte
+	for _, source := range sources {
+		identity = p.gitIdentity(identity, policy.Absolute(source, l.Cwd, l.Home), 0)
+	}
+	if (identity != nil || p.host.has(own)) && !slices.Contains(l.Granted, p.host.resolve(own).path) {
+		p.Provide(own, identity)
+	}
+}
+
+// gitIdentity appends the identity lines of one git configuration file, and of
+// those that it includes for this workspace. Values are copied as they are
+// written, so their quoting stays git's business.
+func (p *Plan) gitIdentity(identity []byte, path string, depth int) []byte {
+	const maxDepth = 10 // git's own
+	section := ""
+	for line := range strings.Lines(strings.TrimPrefix(string(p.host.read(path)), "\ufeff")) {
+		if line = strings.TrimSpace(line); strings.HasPrefix(line, "[") {
+			section, line, _ = strings.Cut(line[1:], "]")
+		}
+		key, value, _ := strings.Cut(line, "=")
+		kind, condition, _ := strings.Cut(strings.TrimSpace(section), " ")
+		kind, key, value = strings.ToLower(kind), strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)
+		switch name := kind + "." + key; {
+		case name == "user.name", name == "user.email", name == "init.defaultbranch":
+			identity = append(identity, "["+kind+"]\n\t"+key+" = "+value+"\n"...)
+		case depth < maxDepth && (name == "include.path" || name == "includeif.path" && p.inGitDir(condition)):
+			identity = p.gitIdentity(identity, policy.Absolute(strings.Trim(value, `"`), filepath.Dir(path), p.Layout.Home), depth+1)
+		}
+	}
+	return identity
+}
+
+// inGitDir decides the usual includeIf condition, a folder of repositories.
+func (p *Plan) inGitDir(condition string) bool {
+	kind, dir, _ := strings.Cut(strings.Trim(condition, `" `), ":")
+	if kind != "gitdir" && kind != "gitdir/i" {
+		return false
+	}
+	gitDir := filepath.Join(p.Layout.Workspace, ".git")
+	if dir = strings.TrimSuffix(strings.TrimPrefix(dir, "**/"), "**"); !filepath.IsAbs(dir) && !strings.HasPrefix(dir, "~/") {
+		return strings.Contains(gitDir+"/", "/"+strings.TrimSuffix(dir, "/")+"/")
+	}
+	return policy.Within(gitDir, p.host.resolve(policy.Absolute(dir, "/", p.Layout.Home)).path)
+}

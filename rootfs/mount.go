@@ -1,0 +1,104 @@
+package rootfs
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mount attributes. A later mount on the host must not appear, writable, in a
+// cage, so every mount is also made private.
+const (
+	attrWritable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	attrReadOnly = attrWritable | unix.MOUNT_ATTR_RDONLY
+	// Read-only stops chmod on a device node, not writing to the device.
+	attrDevice = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_RDONLY
+)
+
+// clone makes a detached copy of the mount at path, with its submounts. If
+// idmap is not nil, owners are seen through that user namespace.
+func clone(path string, attrs uint64, idmap *os.File) (int, error) {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return -1, fmt.Errorf("bind %q: %w", path, err)
+	}
+	attr := &unix.MountAttr{Attr_set: attrs, Propagation: unix.MS_PRIVATE}
+	if idmap != nil {
+		attr.Attr_set, attr.Userns_fd = attrs|unix.MOUNT_ATTR_IDMAP, uint64(idmap.Fd())
+	}
+	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
+		_ = unix.Close(fd)
+		return -1, fmt.Errorf("restrict the bind of %q: %w", path, err)
+	}
+	return fd, nil
+}
+
+// newMount makes a detached mount of a fresh filesystem. Each option is KEY or KEY=VALUE.
+func newMount(fstype string, attrs int, options ...string) (int, error) {
+	context, err := unix.Fsopen(fstype, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, fmt.Errorf("mount %s: %w", fstype, err)
+	}
+	defer unix.Close(context)
+	for _, option := range options {
+		if key, value, ok := strings.Cut(option, "="); ok {
+			err = unix.FsconfigSetString(context, key, value)
+		} else {
+			err = unix.FsconfigSetFlag(context, key)
+		}
+		if err != nil {
+			return -1, fmt.Errorf("mount %s with %s: %w", fstype, option, err)
+		}
+	}
+	fd := -1
+	if err = unix.FsconfigCreate(context); err == nil {
+		fd, err = unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, attrs)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("mount %s: %w", fstype, err)
+	}
+	return fd, nil
+}
+
+// mountOverlay mounts layers at target, read-only if there is no upper one.
+// Layers are named by descriptor, so no character of a path needs escaping.
+func mountOverlay(target string, lower []string, upper, work string) error {
+	var opened []int
+	defer func() {
+		for _, fd := range opened {
+			_ = unix.Close(fd)
+		}
+	}()
+	layers, options := lower, "userxattr,lowerdir="
+	if upper != "" {
+		// Staged changes are synced when they are applied, so fsync here would be waste.
+		layers, options = append([]string{upper, work}, lower...), "userxattr,volatile,upperdir=%s,workdir=%s,lowerdir="
+	}
+	var names []string
+	for _, layer := range layers {
+		fd, err := unix.Open(layer, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("open layer %q: %w", layer, err)
+		}
+		opened, names = append(opened, fd), append(names, FDPath(fd))
+	}
+	if upper != "" {
+		options, names = fmt.Sprintf(options, names[0], names[1]), names[2:]
+	}
+	if err := unix.Mount("cage", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options+strings.Join(names, ":")); err != nil {
+		return fmt.Errorf("mount an overlay of %q: %w", lower[len(lower)-1], err)
+	}
+	// With a work directory that it cannot use, the kernel mounts read-only and says nothing.
+	var st unix.Statfs_t
+	if upper != "" && (unix.Statfs(target, &st) != nil || st.Flags&unix.ST_RDONLY != 0) {
+		_ = unix.Unmount(target, unix.MNT_DETACH)
+		return fmt.Errorf("mount an overlay of %q: %w", lower[len(lower)-1], unix.EROFS)
+	}
+	return nil
+}
+
+// FDPath names what one of this process's descriptors refers to.
+func FDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

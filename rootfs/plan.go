@@ -1,0 +1,306 @@
+// Package rootfs decides what a cage sees and prepares it as mounts: the system
+// and the caller's toolchains read-only, staged trees, and an otherwise empty
+// root whose misses the tripwire reports. What it does not mount does not exist
+// in the cage, whatever a witness says.
+package rootfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"cagerun/policy"
+)
+
+// A Caller is the user and the place that a run starts from.
+type Caller struct {
+	UID, GID int
+	// Home and Cwd are as the caller names them, links included.
+	Home, Cwd string
+	Environ   []string
+	// Own are cagerun's state and configuration folders.
+	Own []string
+}
+
+// kind is how an entry comes into the cage.
+type kind int
+
+const (
+	folder   kind = iota // an empty folder in the throwaway root
+	link                 // a symbolic link there, as on the host
+	file                 // given content
+	system               // the host's, read-only, submounts included
+	readOnly             // the host's, read-only, with its sockets and FIFOs cut off
+	granted              // like readOnly, and readable as the caller's even when that is root
+	device               // the host's device node
+	staged               // a Tree
+	private              // a folder of the cage's own memory, as a mount
+	hole                 // the throwaway root showing through a mount
+	cover                // nothing, over something that a mount would show
+)
+
+// An entry is one path of the cage.
+type entry struct {
+	kind kind
+	dir  bool
+	data []byte      // a file's content or a link's target
+	mode fs.FileMode // of a folder or file; 0 for the default
+	tree *Tree
+}
+
+// A Tree is a staged folder or file: overlay layers, or a private copy to bind.
+type Tree struct {
+	Lower       []string
+	Upper, Work string
+	Bind        string
+	// Copy gives a private copy to bind when the layers cannot be mounted.
+	Copy func() (string, error)
+	// Mounted receives the overlay, outside the cage and without covers.
+	Mounted func(*os.File)
+}
+
+// A Plan lists what one cage will hold. Its Layout tells the judge the same.
+type Plan struct {
+	Layout *policy.Layout
+	// Env points tools at what the plan gives them.
+	Env []string
+
+	caller  Caller
+	host    host
+	entries map[string]entry
+	// secretsOnHost are the stores that exist, to be covered wherever a mount shows them.
+	secretsOnHost []string
+}
+
+// NewPlan starts with what every cage holds, and with the policy's read grants.
+// It replaces the policy's paths by their link-free forms.
+func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
+	p := &Plan{caller: c, entries: map[string]entry{}}
+	p.Layout = &policy.Layout{
+		Home: p.reach(c.Home).path, Cwd: p.reach(c.Cwd).path, Snippet: pol.Profile == policy.SnippetProfile,
+		OnHost: func(path string) bool { _, err := os.Lstat(path); return err == nil },
+	}
+	p.findStores()
+	for i, path := range pol.DenyRead {
+		pol.DenyRead[i] = p.Deny(path)
+	}
+	p.addSystem()
+	p.addHome()
+	for i, path := range pol.AllowWrite {
+		pol.AllowWrite[i] = p.reach(path).path
+		p.Layout.Granted = append(p.Layout.Granted, pol.AllowWrite[i])
+	}
+	for i, path := range pol.AllowRead {
+		var err error
+		if pol.AllowRead[i], err = p.grant(path); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// reach resolves a host path, and repeats in the cage the links on its way.
+func (p *Plan) reach(path string) resolved {
+	r := p.host.resolve(path)
+	p.addLinks(r)
+	return r
+}
+
+func (p *Plan) addLinks(r resolved) {
+	for _, l := range r.links {
+		p.add(l.path, entry{kind: link, data: []byte(l.target)})
+	}
+}
+
+// add keeps the first entry for a path, unless that was only a folder.
+func (p *Plan) add(path string, e entry) {
+	if old, ok := p.entries[path]; !ok || old.kind == folder {
+		p.entries[path] = e
+	}
+}
+
+// findStores adds to the table of stores where each really is: ~/.ssh may be a
+// link into a dotfiles repository that is also the workspace.
+func (p *Plan) findStores() {
+	stores := policy.Stores(p.Layout.Home)
+	for _, dir := range p.caller.Own {
+		stores = append(stores, policy.Store{Path: dir, Dir: true, Own: true, What: "cagerun's own key, receipts or configuration"})
+	}
+	if dir := p.getenv("CARGO_HOME"); filepath.IsAbs(dir) {
+		for _, name := range []string{"credentials", "credentials.toml"} {
+			stores = append(stores, policy.Store{Path: filepath.Join(dir, name), What: "your crates.io token"})
+		}
+	}
+	for _, s := range slices.Clone(stores) {
+		r := p.host.resolve(s.Path)
+		if r.exists() {
+			p.secretsOnHost = append(p.secretsOnHost, r.path)
+		}
+		if r.path != s.Path && !policy.Within(r.path, "/dev") {
+			s.Path = r.path
+			stores = append(stores, s)
+		}
+	}
+	p.Layout.Stores = stores
+}
+
+// Secrets lists the credential stores that exist on the host and that no grant opens.
+func (p *Plan) Secrets() []string {
+	return slices.DeleteFunc(slices.Clone(p.secretsOnHost), func(path string) bool { return !p.Layout.InStore(path) })
+}
+
+// Deny hides a path wherever it would show, and gives its link-free form.
+func (p *Plan) Deny(path string) string {
+	r := p.host.resolve(path)
+	p.Layout.Denied = append(p.Layout.Denied, path, r.path)
+	return r.path
+}
+
+func (p *Plan) grant(path string) (string, error) {
+	r := p.reach(path)
+	switch {
+	case errors.Is(r.err, fs.ErrNotExist):
+		// A profile may name what only some machines have; looking for it is then no finding.
+		p.Layout.Denied = append(p.Layout.Denied, r.path)
+		return r.path, nil
+	case r.err != nil:
+		return "", policy.Usagef("--allow-read %s: %w", policy.Quote(path), r.err)
+	case r.path == "/" || policy.Within(r.path, "/proc"):
+		return "", policy.Usagef("--allow-read %s: the cage has its own; name the folders that the command needs", policy.Quote(path))
+	case !r.mode.IsDir() && !r.mode.IsRegular():
+		return "", policy.Usagef("--allow-read %s: only files and folders can be granted, not sockets, FIFOs or devices", policy.Quote(path))
+	}
+	p.entries[r.path] = entry{kind: granted, dir: r.mode.IsDir()}
+	p.Layout.Granted = append(p.Layout.Granted, r.path)
+	return r.path, nil
+}
+
+// GrantNamed gives a cage with no workspace the files that its command line
+// names, and returns those. A credential store stays closed.
+func (p *Plan) GrantNamed(args []string) []string {
+	var given []string
+	for _, arg := range args {
+		r := p.host.resolve(policy.Absolute(arg, p.Layout.Cwd, p.Layout.Home))
+		if r.exists() && r.mode.IsRegular() && p.mayShow(r.path) && !p.shown(r.path) && !policy.Within(r.path, "/proc") {
+			p.addLinks(r)
+			p.entries[r.path] = entry{kind: granted}
+			given = append(given, r.path)
+		}
+	}
+	return given
+}
+
+// Stage puts a tree at path. Hidden are its secret files.
+func (p *Plan) Stage(path string, dir bool, t *Tree, hidden []string) {
+	p.entries[path] = entry{kind: staged, dir: dir, tree: t}
+	p.Layout.Hidden = append(p.Layout.Hidden, hidden...)
+}
+
+// Scratch makes the workspace an empty folder in memory, holding files, and the
+// working directory.
+func (p *Plan) Scratch(path string, files map[string][]byte) error {
+	p.entries[path] = entry{kind: private, dir: true}
+	p.Layout.Workspace, p.Layout.Cwd = path, path
+	p.Layout.Writable = append(p.Layout.Writable, path)
+	for name, data := range files {
+		if !filepath.IsLocal(name) || filepath.Clean(name) == "." {
+			return policy.Usagef("file name %q leaves the workspace; give a relative path without \"..\"", name)
+		}
+		p.entries[filepath.Join(path, name)] = entry{kind: file, data: data, mode: 0o755}
+	}
+	return nil
+}
+
+// Provide puts a file with the given content at path, over whatever is there.
+func (p *Plan) Provide(path string, data []byte) {
+	p.entries[path] = entry{kind: file, data: data}
+}
+
+func (p *Plan) mayShow(path string) bool {
+	return !p.Layout.InStore(path) && !policy.WithinAny(path, p.Layout.Denied)
+}
+
+// mountOver finds the deepest mount that holds path, path itself included.
+func (p *Plan) mountOver(path string) (string, entry, bool) {
+	for ; path != "/"; path = filepath.Dir(path) {
+		if e, ok := p.entries[path]; ok && e.kind >= system {
+			return path, e, true
+		}
+	}
+	return "", entry{}, false
+}
+
+// shown reports whether a mount already shows the host's path.
+func (p *Plan) shown(path string) bool {
+	_, e, ok := p.mountOver(path)
+	return ok && e.kind <= staged
+}
+
+func (p *Plan) getenv(name string) string {
+	value, _ := policy.Getenv(p.caller.Environ, name)
+	return value
+}
+
+// finish settles what depends on the whole plan, and gives its paths in an
+// order in which parents come first.
+func (p *Plan) finish() []string {
+	l := p.Layout
+	p.add(l.Cwd, entry{kind: folder, dir: true})
+	p.addTemp()
+	if _, e, ok := p.mountOver(filepath.Dir(l.Home)); ok && e.kind != granted && e.kind <= readOnly {
+		p.add(l.Home, entry{kind: hole, dir: true}) // a home under /opt
+	}
+	for path, e := range p.entries {
+		if e.kind > link && e.kind != staged && policy.WithinAny(path, l.Denied) {
+			delete(p.entries, path)
+		}
+	}
+	for _, path := range slices.Concat(p.Secrets(), l.Denied, l.Hidden) {
+		if r := p.host.resolve(path); r.exists() && r.path == path && p.shown(path) {
+			p.entries[path] = entry{kind: cover, dir: r.mode.IsDir()}
+		}
+	}
+	var paths []string
+	for path := range p.entries {
+		paths = append(paths, path)
+	}
+	slices.Sort(paths)
+	paths = slices.DeleteFunc(paths, p.dropRedundant)
+	for _, path := range paths {
+		switch e := p.entries[path]; e.kind {
+		case staged:
+			l.Writable = append(l.Writable, path)
+		case system, readOnly, granted, file, link:
+			if !policy.Within(path, "/dev") && !policy.WithinAny(path, l.Writable) {
+				l.Readable = append(l.Readable, path)
+			}
+		case folder, device, private, hole, cover:
+		}
+	}
+	return paths
+}
+
+// dropRedundant removes an entry that the mount above it already provides, or
+// that must not get in that mount's way.
+func (p *Plan) dropRedundant(path string) bool {
+	e := p.entries[path]
+	_, above, ok := p.mountOver(filepath.Dir(path))
+	drop := false
+	switch {
+	case !ok, above.kind == private, above.kind == hole:
+	case above.kind == cover:
+		drop = e.kind == cover || e.kind < system
+	case e.kind == folder, e.kind == link, e.kind == system, e.kind == readOnly:
+		drop = true
+	case e.kind == granted:
+		drop = above.kind == granted || above.kind == staged
+	case e.kind == file:
+		drop = above.kind == staged
+	}
+	if drop {
+		delete(p.entries, path)
+	}
+	return drop
+}

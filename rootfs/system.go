@@ -1,0 +1,142 @@
+package rootfs
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"cagerun/policy"
+)
+
+// systemTrees hold programs and their data. They are plain binds, so that
+// reading them costs nothing extra.
+var systemTrees = []string{
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store",
+	"/var/lib/dpkg", "/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf", "/var/lib/ca-certificates", "/var/cache/fontconfig",
+	"/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage",
+}
+
+// servedTrees are system directories in which servers also keep sockets.
+var servedTrees = []string{"/etc", "/opt"}
+
+var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+
+var fixedLinks = []hop{
+	{"/dev/fd", "/proc/self/fd"}, {"/dev/stdin", "/proc/self/fd/0"}, {"/dev/stdout", "/proc/self/fd/1"},
+	{"/dev/stderr", "/proc/self/fd/2"}, {"/dev/ptmx", "pts/ptmx"}, {"/var/run", "/run"}, {"/var/lock", "/run/lock"},
+}
+
+// systemConfigs may carry a registry's or a proxy's password.
+var systemConfigs = []string{"/etc/gitconfig", "/etc/pip.conf", "/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", "/etc/environment"}
+
+const shared = fs.ModeSticky | 0o777
+
+func (p *Plan) addSystem() {
+	for _, dir := range systemTrees {
+		p.addTree(dir, system)
+	}
+	for _, dir := range servedTrees {
+		p.addTree(dir, readOnly)
+	}
+	for _, path := range devices {
+		p.add(path, entry{kind: device})
+	}
+	for _, l := range fixedLinks {
+		p.add(l.path, entry{kind: link, data: []byte(l.target)})
+	}
+	for _, dir := range []string{"/proc", "/dev/pts", "/sys/fs/cgroup"} {
+		p.add(dir, entry{kind: folder, dir: true})
+	}
+	for _, dir := range []string{"/tmp", "/var/tmp", "/run/lock"} {
+		p.add(dir, entry{kind: folder, dir: true, mode: shared})
+	}
+	for _, path := range systemConfigs {
+		data := p.host.read(path)
+		if clean := policy.ScrubCredentials(data); !bytes.Equal(clean, data) {
+			p.Provide(path, clean)
+		}
+	}
+	p.addAccount()
+	p.addSSHConfig()
+}
+
+func (p *Plan) addTree(dir string, k kind) {
+	if r := p.host.resolve(dir); r.exists() && r.mode.IsDir() {
+		p.addLinks(r)
+		p.add(r.path, entry{kind: k, dir: true})
+	}
+}
+
+// addTemp takes the temporary folders out of the watched root, which is slower,
+// unless the user's own files are there on the host.
+func (p *Plan) addTemp() {
+	l := p.Layout
+	for _, dir := range []string{"/tmp", "/dev/shm"} {
+		e := entry{kind: private, dir: true, mode: shared}
+		if policy.Within(l.Home, dir) || policy.Within(l.Workspace, dir) {
+			e.kind = folder
+		}
+		p.add(dir, e)
+	}
+}
+
+// addAccount gives the caller a name and the right home, which a network
+// directory, or no database at all, may provide outside.
+func (p *Plan) addAccount() {
+	c := p.caller
+	name := cmp.Or(p.getenv("USER"), p.getenv("LOGNAME"))
+	if name == "" || strings.ContainsAny(name, ":\n") {
+		name = "user" + strconv.Itoa(c.UID)
+	}
+	passwd := p.host.read("/etc/passwd")
+	account := record(passwd, c.UID)
+	if len(account) == 7 {
+		name = account[0]
+	} else {
+		account = []string{name, "x", strconv.Itoa(c.UID), strconv.Itoa(c.GID), "", "", "/bin/sh"}
+	}
+	// The first record for an id or a name wins.
+	if account[5] != c.Home && !strings.ContainsAny(c.Home, ":\n") {
+		account[5] = c.Home
+		p.Provide("/etc/passwd", append([]byte(strings.Join(account, ":")+"\n"), passwd...))
+	}
+	if groups := p.host.read("/etc/group"); record(groups, c.GID) == nil {
+		p.Provide("/etc/group", append(fmt.Appendf(nil, "%s:x:%d:\n", name, c.GID), groups...))
+	}
+	p.Env = append(p.Env, "HOME="+c.Home, "USER="+name, "LOGNAME="+name)
+}
+
+// record finds the line of /etc/passwd or /etc/group with the given id.
+func record(database []byte, id int) []string {
+	want := strconv.Itoa(id)
+	for line := range strings.Lines(string(database)) {
+		if strings.Contains(line, ":"+want+":") {
+			if fields := strings.Split(strings.TrimSpace(line), ":"); fields[2] == want {
+				return fields
+			}
+		}
+	}
+	return nil
+}
+
+// addSSHConfig copies the files that ssh's configuration includes. Root's files
+// belong to nobody in the cage, and ssh refuses to read nobody's.
+func (p *Plan) addSSHConfig() {
+	const dir = "/etc/ssh/ssh_config.d"
+	names, _ := os.ReadDir(dir) // most hosts have none
+	paths := []string{"/etc/crypto-policies/back-ends/openssh.config"}
+	for _, name := range names {
+		paths = append(paths, filepath.Join(dir, name.Name()))
+	}
+	for _, path := range paths {
+		// Root must not pass on what only root can read.
+		if data := p.host.read(path); data != nil && p.host.resolve(path).mode&0o004 != 0 {
+			p.Provide(path, data)
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package rootfs
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// managers keep several toolchains behind shims, so each is shown whole.
+var managers = []struct{ variable, path string }{
+	{"PYENV_ROOT", ".pyenv"}, {"NVM_DIR", ".nvm"}, {"RBENV_ROOT", ".rbenv"},
+	{"", ".asdf"}, {"", ".volta"}, {"", ".sdkman"}, {"", ".local/share/mise"}, {"", ".local/share/fnm"},
+}
+
+// prefixParts are what a program in PREFIX/bin may need of PREFIX.
+var prefixParts = []string{"bin", "sbin", "lib", "lib64", "libexec", "include", "share"}
+
+// prefixMarkers show that all of PREFIX is one installation: a virtual
+// environment, conda's, a JDK, Go.
+var prefixMarkers = []string{"pyvenv.cfg", "conda-meta", "release", "pkg/tool"}
+
+// AddToolchains shows the programs on the cage's PATH, and what they need.
+func (p *Plan) AddToolchains(env []string) {
+	l := p.Layout
+	path, _ := policy.Getenv(env, "PATH")
+	for _, dir := range filepath.SplitList(path) {
+		// WSL appends dozens of Windows folders, whose programs no cage can run.
+		if windows, _ := filepath.Match("/mnt/?", dir[:min(len(dir), 6)]); filepath.IsAbs(dir) && (!windows || !strings.HasPrefix(dir[6:], "/")) {
+			p.addPathDir(dir)
+		}
+	}
+	for _, variable := range []string{"JAVA_HOME", "GOROOT", "VIRTUAL_ENV", "CONDA_PREFIX"} {
+		if dir := p.dirFrom(variable, ""); dir != "" {
+			p.addPathDir(filepath.Join(dir, "bin"))
+		}
+	}
+	p.show(filepath.Join(l.Home, ".local/lib")) // pip install --user
+	if l.Workspace != "" {
+		for _, dir := range []string{l.Workspace, l.Cwd} {
+			p.addVenvBase(filepath.Join(dir, ".venv/bin"))
+			p.addVenvBase(filepath.Join(dir, "venv/bin"))
+		}
+	}
+}
+
+func (p *Plan) inWorkspace(h hop) bool {
+	return p.Layout.Workspace != "" && policy.Within(h.path, p.Layout.Workspace)
+}
+
+// steered reports whether the project has a say in where r leads. Were such a
+// path followed, a link named .venv/bin could show any folder of the user's.
+func (p *Plan) steered(r resolved) bool {
+	return slices.ContainsFunc(r.links, p.inWorkspace) || p.inWorkspace(hop{path: r.path})
+}
+
+func (p *Plan) addPathDir(dir string) {
+	r := p.host.resolve(dir)
+	if !r.exists() || !r.mode.IsDir() {
+		return
+	}
+	if p.steered(r) {
+		p.addVenvBase(dir)
+		return
+	}
+	p.addLinks(r)
+	if p.shown(r.path) {
+		return
+	}
+	p.addPrefix(r.path)
+	if !p.shown(r.path) {
+		return
+	}
+	// Installers such as pipx and uv leave only a link on the PATH.
+	programs, _ := os.ReadDir(r.path) // an unreadable folder has no programs to follow
+	for _, program := range programs {
+		if program.Type() == fs.ModeSymlink {
+			p.addProgram(filepath.Join(r.path, program.Name()))
+		}
+	}
+}
+
+// addProgram shows an executable file, with its installation if it has one.
+func (p *Plan) addProgram(path string) {
+	r := p.host.resolve(path)
+	switch {
+	case !r.exists() || !r.mode.IsRegular() || r.mode&0o111 == 0:
+	case p.steered(r):
+		p.addVenvBase(filepath.Dir(path))
+	default:
+		// A virtual environment's python is a link, and needs both ends.
+		for _, step := range append(r.links, hop{path: r.path}) {
+			if dir := filepath.Dir(step.path); filepath.Base(dir) == "bin" && !p.shown(dir) {
+				p.addPrefix(dir)
+			}
+		}
+		p.addLinks(r)
+		p.show(r.path)
+	}
+}
+
+// addPrefix shows the installation that a folder of programs belongs to.
+func (p *Plan) addPrefix(bin string) {
+	home, prefix := p.Layout.Home, filepath.Dir(bin)
+	for _, m := range managers {
+		if root := p.dirFrom(m.variable, filepath.Join(home, m.path)); policy.Within(bin, p.host.resolve(root).path) {
+			p.show(root)
+			return
+		}
+	}
+	if p.host.has(bin, "rustup") {
+		p.show(p.dirFrom("RUSTUP_HOME", filepath.Join(home, ".rustup")))
+	}
+	switch {
+	case filepath.Base(bin) != "bin" && filepath.Base(bin) != "condabin", p.tooWide(prefix):
+	case slices.ContainsFunc(prefixMarkers, func(marker string) bool { return p.host.has(prefix, marker) }) && !p.host.has(prefix, ".git"):
+		p.show(prefix)
+	default:
+		for _, part := range prefixParts {
+			if p.host.lstat(filepath.Join(prefix, part)).mode.IsDir() {
+				p.show(filepath.Join(prefix, part))
+			}
+		}
+	}
+	p.show(bin)
+}
+
+// addVenvBase shows the Python that a virtual environment of the project was
+// made from. The project chooses the target, so it must prove to be a Python.
+func (p *Plan) addVenvBase(bin string) {
+	r := p.host.resolve(filepath.Join(bin, "python"))
+	prefix := filepath.Dir(filepath.Dir(r.path))
+	if !r.exists() || p.inWorkspace(hop{path: r.path}) {
+		return
+	}
+	if library, _ := filepath.Glob(filepath.Join(prefix, "lib/p*[0-9t]/os.py")); len(library) > 0 {
+		p.addLinks(r)
+		if !p.shown(r.path) {
+			p.addPrefix(filepath.Dir(r.path))
+		}
+	}
+}
+
+// tooWide reports whether dir holds far more than a toolchain.
+func (p *Plan) tooWide(dir string) bool {
+	home := p.Layout.Home
+	return policy.Within(home, dir) || policy.IsSystemDir(dir) ||
+		filepath.Dir(dir) == home && slices.Contains(append(policy.Decoys(), ".local", ".config"), filepath.Base(dir))
+}
+
+// show mounts part of a toolchain read-only, if it exists and may be seen.
+func (p *Plan) show(path string) {
+	r := p.host.resolve(path)
+	if r.exists() && !p.steered(r) && !p.tooWide(r.path) && p.mayShow(r.path) && (r.mode.IsDir() || r.mode.IsRegular()) {
+		p.addLinks(r)
+		if !p.shown(r.path) {
+			p.add(r.path, entry{kind: readOnly, dir: r.mode.IsDir()})
+		}
+	}
+}
+
+// Program finds a program as a shell would, shows it, and gives its path. For a
+// name that is nowhere on the PATH it gives "".
+func (p *Plan) Program(name string, env []string) string {
+	found := ""
+	if strings.Contains(name, "/") {
+		found = policy.Absolute(name, p.Layout.Cwd, p.Layout.Home)
+	} else {
+		path, _ := policy.Getenv(env, "PATH")
+		for _, dir := range filepath.SplitList(path) {
+			candidate := policy.Absolute(filepath.Join(dir, name), p.Layout.Cwd, p.Layout.Home)
+			r := p.host.resolve(candidate)
+			if !r.exists() || r.mode.IsDir() {
+				continue
+			}
+			if unix.Access(candidate, unix.X_OK) == nil {
+				found = candidate
+				break
+			}
+			if found == "" {
+				found = candidate // unless a later one can run, this one fails with 126
+			}
+		}
+	}
+	if found != "" {
+		p.addProgram(found)
+	}
+	return found
+}
