@@ -240,7 +240,7 @@ func (l *Layout) judgeLook(a Access) Ruling {
 // Personal reports whether path, were it on the host, would be one of the
 // user's files rather than the system's or a tool's configuration.
 func (l *Layout) Personal(path string) bool {
-	if !l.usersOwn(path) {
+	if !l.UsersOwn(path) {
 		return false
 	}
 	above := path
@@ -263,8 +263,8 @@ func (l *Layout) Personal(path string) bool {
 	return !named(first, rootMarkers)
 }
 
-// usersOwn tells the user's part of the disk from the system's.
-func (l *Layout) usersOwn(path string) bool {
+// UsersOwn tells the user's part of the disk from the system's.
+func (l *Layout) UsersOwn(path string) bool {
 	if !WithinAny(path, systemDirs) || WithinAny(path, userDirs) || l.Home != "/" && Within(path, l.Home) {
 		return true
 	}
@@ -273,7 +273,7 @@ func (l *Layout) usersOwn(path string) bool {
 }
 
 func (l *Layout) scratch(path string) bool {
-	return WithinAny(path, scratchDirs) && !l.usersOwn(path) && !WithinAny(path, l.Granted)
+	return WithinAny(path, scratchDirs) && !l.UsersOwn(path) && !WithinAny(path, l.Granted)
 }
 
 // LeadsIn reports whether path is the home, the working directory, or a folder

@@ -127,7 +127,7 @@ func (l *Listener) answer(n *notification) Answer {
 		return Answer{Errno: unix.ENOSYS}
 	}
 	if spec := decodable()[n.nr]; spec != nil {
-		if family := int32(n.args[0]); spec.action == Socket && family != unix.AF_INET && family != unix.AF_INET6 {
+		if family := int32(n.args[0]); spec.action == Socket && family != unix.AF_INET && family != unix.AF_INET6 && family != unix.AF_NETLINK {
 			l.witness.Refused(pid, "socket(AF_VSOCK)", false)
 			return Answer{Errno: unix.EPERM}
 		}

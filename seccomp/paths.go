@@ -29,7 +29,7 @@ const (
 	Link                  // old path, new path
 	Chown                 // the ids follow the path
 	Exec                  // the arguments follow the path
-	Socket                // of an internet family
+	Socket                // of a family that needs the network
 	Connect               // to an address
 )
 

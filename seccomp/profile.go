@@ -117,9 +117,9 @@ func (p Profile) socketRules() []rule {
 	for family := range uint64(unix.AF_MAX) {
 		action := fail(unix.EAFNOSUPPORT)
 		switch family {
-		case unix.AF_UNIX, unix.AF_NETLINK:
+		case unix.AF_UNIX:
 			action = libseccomp.ActAllow
-		case unix.AF_INET, unix.AF_INET6:
+		case unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK: // resolvers list the addresses before they ask
 			action = p.trap(libseccomp.ActAllow)
 		case unix.AF_VSOCK:
 			action = p.trap(fail(unix.EPERM))

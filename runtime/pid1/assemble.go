@@ -3,6 +3,7 @@ package pid1
 import (
 	"fmt"
 
+	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
 	"cagerun/runtime/wire"
@@ -62,4 +63,15 @@ func enter(conn *wire.Conn, root string) error {
 		return err
 	}
 	return conn.Send(wire.Message{Kind: wire.Entered, Files: []int{proc}})
+}
+
+// allowMoves lifts Landlock's default ban on moving files between folders. Only
+// init can name the finished root.
+func allowMoves(ruleset int) error {
+	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(root)
+	return landlock.LandlockAddPathBeneathRule(ruleset, &landlock.PathBeneathAttr{AllowedAccess: landlock.AccessFSRefer, ParentFd: root}, 0)
 }

@@ -58,6 +58,11 @@ func run(conn *wire.Conn, start wire.Message) error {
 			return fmt.Errorf("make the terminal the cage's: %w", err)
 		}
 	}
+	for _, ruleset := range c.Ruleset {
+		if err := allowMoves(ruleset); err != nil {
+			return fmt.Errorf("allow moving files under Landlock: %w", err)
+		}
+	}
 	pid, execErr, err := spawn(c, conn.FD)
 	if err != nil {
 		return err

@@ -1,0 +1,206 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+var errSubmounts = errors.New("another filesystem is mounted inside it")
+
+// hasSubmounts tells beforehand what an overlay would refuse or, for root,
+// silently leave out.
+func (b *builder) hasSubmounts(dir string) (bool, error) {
+	if b.mounts == nil {
+		mounts, err := mountinfo.GetMounts(nil)
+		if err != nil {
+			return false, err
+		}
+		for _, m := range mounts {
+			b.mounts = append(b.mounts, m.Mountpoint)
+		}
+	}
+	return slices.ContainsFunc(b.mounts, func(at string) bool { return at != dir && policy.Within(at, dir) }), nil
+}
+
+// overlay mounts layers on the bench, and gives that place.
+func (b *builder) overlay(lower []string, upper, work string) (string, error) {
+	at := b.spare(bench)
+	if err := os.Mkdir(at, 0o700); err != nil {
+		return "", err
+	}
+	return at, mountOverlay(at, lower, upper, work)
+}
+
+// mapped gives a place where dir shows with idmap applied; without one, dir itself.
+func (b *builder) mapped(dir string, idmap *os.File) (string, error) {
+	if idmap == nil {
+		return dir, nil
+	}
+	mount, err := clone(dir, attrWritable, idmap)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(mount)
+	at := b.spare(bench)
+	if err := os.Mkdir(at, 0o700); err != nil {
+		return "", err
+	}
+	return at, unix.MoveMount(mount, "", unix.AT_FDCWD, at, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+func (b *builder) idmapFor(path string) (*os.File, error) {
+	if !b.Idmap {
+		return nil, nil //nolint:nilnil // no mapping is needed
+	}
+	return b.maps.of(path)
+}
+
+// mountReadOnly shows a folder through an overlay: a socket or FIFO of the host
+// would still work through a read-only bind.
+func (b *builder) mountReadOnly(path string, e entry) error {
+	var idmap *os.File
+	var err error
+	if e.kind == granted {
+		if idmap, err = b.idmapFor(path); err != nil {
+			return err
+		}
+	}
+	if !e.dir {
+		return b.bindFile(path, idmap)
+	}
+	nested, err := b.hasSubmounts(path)
+	if err != nil {
+		return err
+	}
+	if err = errSubmounts; !nested {
+		err = b.overlayReadOnly(path, idmap)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case e.kind == readOnly: // such as a container's /etc
+		return b.attachClone(path, path, attrReadOnly, true)
+	case nested:
+		return b.split(path)
+	}
+	return fmt.Errorf("grant %q: %w", path, err)
+}
+
+// bindFile falls back on the file's own permissions where the filesystem has no
+// id mapping; that can only show less.
+func (b *builder) bindFile(path string, idmap *os.File) error {
+	mount, err := clone(path, attrReadOnly, idmap)
+	if err != nil {
+		return b.attachClone(path, path, attrReadOnly, false)
+	}
+	b.attach(path, mount, false)
+	return nil
+}
+
+func (b *builder) overlayReadOnly(path string, idmap *os.File) error {
+	lower, err := b.mapped(path, idmap)
+	if err != nil {
+		lower = path // as in bindFile
+	}
+	// An overlay needs two layers; the top one takes the files that the plan provides.
+	top := b.spare(store)
+	if err := b.mkdir(top, 0); err != nil {
+		return err
+	}
+	at, err := b.overlay([]string{top, lower}, "", "")
+	if err != nil {
+		return err
+	}
+	b.layers[path] = top
+	return b.attachClone(path, at, attrReadOnly, true)
+}
+
+// split shows a folder with submounts entry by entry, each through its own overlay.
+func (b *builder) split(path string) error {
+	children, err := os.ReadDir(path)
+	if err != nil {
+		return fmt.Errorf("grant %q: %w", path, err)
+	}
+	frame := b.spare(store)
+	if err := b.mkdir(frame, 0); err != nil {
+		return err
+	}
+	if err := b.attachClone(path, frame, attrReadOnly, true); err != nil {
+		return err
+	}
+	for _, child := range children {
+		name := filepath.Join(path, child.Name())
+		info, err := os.Lstat(name)
+		if err != nil {
+			continue // it has just gone, or is not the caller's to see
+		}
+		e := entry{kind: granted, dir: info.IsDir()}
+		if info.Mode().Type() == fs.ModeSymlink {
+			target, _ := os.Readlink(name)
+			e = entry{kind: link, data: []byte(target)}
+		} else if !e.dir && !info.Mode().IsRegular() {
+			continue
+		}
+		if err = b.create(filepath.Join(frame, child.Name()), e); err == nil && e.kind == granted {
+			err = b.mountReadOnly(name, e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mountTree stages a tree. Where its layers cannot be mounted it takes a copy,
+// and never the real tree.
+func (b *builder) mountTree(path string, e entry) error {
+	t := e.tree
+	if t.Bind == "" {
+		err := b.overlayTree(path, t)
+		if err == nil {
+			return nil
+		}
+		var copyErr error
+		if t.Bind, copyErr = t.Copy(); copyErr != nil {
+			return fmt.Errorf("stage %q: %w; copying it instead: %w", path, err, copyErr)
+		}
+	}
+	return b.attachClone(path, t.Bind, attrWritable, e.dir)
+}
+
+func (b *builder) overlayTree(path string, t *Tree) error {
+	original := t.Lower[len(t.Lower)-1]
+	if nested, err := b.hasSubmounts(original); err != nil || nested {
+		return errors.Join(err, errSubmounts)
+	}
+	idmap, err := b.idmapFor(original)
+	if err != nil {
+		return err
+	}
+	// The upper and work folders must share one mount.
+	layers := append([]string{filepath.Dir(t.Upper)}, t.Lower...)
+	for i := range layers {
+		if layers[i], err = b.mapped(layers[i], idmap); err != nil {
+			return err
+		}
+	}
+	at, err := b.overlay(layers[1:], filepath.Join(layers[0], filepath.Base(t.Upper)), filepath.Join(layers[0], filepath.Base(t.Work)))
+	if err != nil {
+		return err
+	}
+	dir, err := os.Open(at)
+	if err != nil {
+		return err
+	}
+	t.Mounted(dir)
+	return b.attachClone(path, at, attrWritable, true)
+}

@@ -1,0 +1,111 @@
+package rootfs
+
+import (
+	"errors"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/seccomp"
+)
+
+// opaque marks a mount that the view does not look into.
+const opaque = -1
+
+// A View looks at the cage's files from outside, without ever asking the
+// tripwire: a process that waited on its own FUSE server could hang for good.
+// It sees the root's upper layer in place of the root, and crosses no mount.
+type View struct {
+	mounts map[string]int // a descriptor, by its path in the cage
+}
+
+func newView(root string) (*View, error) {
+	fd, err := unix.Open(root, unix.O_PATH|unix.O_CLOEXEC, 0)
+	return &View{mounts: map[string]int{"/": fd}}, err
+}
+
+// Open gives an O_PATH descriptor for a clean path, following no link. It
+// fails with ELOOP at a link on the way, and EXDEV in what it cannot look into.
+func (v *View) Open(path string) (int, error) {
+	at := path
+	mount, ok := v.mounts[at]
+	for !ok {
+		at = at[:max(strings.LastIndexByte(at, '/'), 1)]
+		mount, ok = v.mounts[at]
+	}
+	if mount == opaque {
+		return -1, unix.EXDEV
+	}
+	return unix.Openat2(mount, "./"+path[len(at):], &unix.OpenHow{
+		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV | unix.RESOLVE_BENEATH,
+	})
+}
+
+// A Place is where a name leads in the cage.
+type Place struct {
+	Path string
+	// Exists is true also for what the view cannot look into; Stat is then zero.
+	Exists bool
+	Stat   unix.Stat_t
+}
+
+// Is reports whether the place holds a file of the given type, such as S_IFDIR.
+func (p *Place) Is(fileType uint32) bool { return p.Stat.Mode&unix.S_IFMT == fileType }
+
+// Resolve follows an absolute name as the thread pid of the cage would.
+func (v *View) Resolve(pid int, name string, follow bool) Place {
+	// Most names hold no link, which one call proves.
+	if path := filepath.Clean(name); !strings.Contains(name, "/..") && !policy.Within(path, "/proc") {
+		if place, err := v.look(path); !errors.Is(err, unix.ELOOP) && (!follow || !place.Is(unix.S_IFLNK)) {
+			return place
+		}
+	}
+	path, _ := followLinks(name, follow, func(step string) (string, bool) { return v.readlink(pid, step) })
+	place, _ := v.look(path)
+	return place
+}
+
+func (v *View) look(path string) (Place, error) {
+	place := Place{Path: path}
+	fd, err := v.Open(path)
+	if err != nil {
+		place.Exists = errors.Is(err, unix.EXDEV)
+		return place, err
+	}
+	defer unix.Close(fd)
+	place.Exists = true
+	return place, unix.Fstat(fd, &place.Stat)
+}
+
+func (v *View) readlink(pid int, path string) (string, bool) {
+	if rest, ok := strings.CutPrefix(path, "/proc/"); ok {
+		return procLink(pid, rest)
+	}
+	fd, err := v.Open(path)
+	if err != nil {
+		return "", false
+	}
+	defer unix.Close(fd)
+	var target [unix.PathMax]byte
+	n, err := unix.Readlinkat(fd, "", target[:])
+	return string(target[:max(n, 0)]), err == nil
+}
+
+// procLink follows the links in /proc through which a path can be spelt anew.
+func procLink(pid int, rel string) (string, bool) {
+	who, what, _ := strings.Cut(rel, "/")
+	if what == "root" {
+		return "/", true
+	}
+	_, err := strconv.Atoi(strings.TrimPrefix(what, "fd/"))
+	if who != "self" && who != "thread-self" || what != "cwd" && what != "exe" && err != nil {
+		return "", false
+	}
+	// A pipe, a memfd or a deleted file has no path.
+	target := seccomp.ProcLink(pid, what)
+	return target, filepath.IsAbs(target) && !strings.HasSuffix(target, " (deleted)")
+}
