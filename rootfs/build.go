@@ -247,14 +247,19 @@ func (b *builder) mountHole(path string) error {
 	return err
 }
 
-// ShowCgroup gives the step that shows the command its own cgroup, read-only,
-// from which runtimes size their heaps and thread pools.
-func ShowCgroup(dir, at string) (Step, error) {
-	mount, err := clone(dir, attrReadOnly, nil)
-	if err == nil {
-		err = os.MkdirAll(upper+at, 0o755)
+// ShowCgroups gives the steps that show the command its own cgroups, read-only,
+// from which runtimes size their heaps and thread pools. dirs maps each place
+// in the cage to its folder.
+func ShowCgroups(dirs map[string]string) ([]Step, error) {
+	var steps []Step
+	for at, dir := range dirs {
+		mount, err := clone(dir, attrReadOnly, nil)
+		if err = cmp.Or(err, os.MkdirAll(upper+at, 0o755)); err != nil {
+			return nil, err
+		}
+		steps = append(steps, Step{Target: NewRoot + at, Mount: mount})
 	}
-	return Step{Target: NewRoot + at, Mount: mount}, err
+	return steps, nil
 }
 
 // Full reports whether the cage's own memory-backed folders have no room left,

@@ -94,7 +94,8 @@ func NewTripwire(uid, gid int, w Watcher) (*Tripwire, error) {
 	return t, nil
 }
 
-// Serve answers the kernel until the process ends. If it returns, the tripwire has failed.
+// Serve answers the kernel. The supervisor holds the mount until it ends, so if
+// Serve returns, the tripwire has failed.
 func (t *Tripwire) Serve() { t.server.Serve() }
 
 // watched lists the folders that the tripwire must have, because the overlay

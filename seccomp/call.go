@@ -158,6 +158,9 @@ func (c *Call) absolute(dirfd int32, name string) (string, bool) {
 	return dir + name, strings.HasPrefix(dir, "/")
 }
 
+// Swaps reports whether a Rename exchanges its paths, and so moves both.
+func (c *Call) Swaps() bool { return c.spec.name == "renameat2" && c.Args[4]&unix.RENAME_EXCHANGE != 0 }
+
 // ForeignOwner reports whether a Chown names an id other than root's.
 func (c *Call) ForeignOwner() bool {
 	first := 1

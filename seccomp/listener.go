@@ -19,9 +19,9 @@ type Answer struct {
 	Errno unix.Errno
 	// Skip makes the call succeed without running.
 	Skip bool
-	// First, if set, is slow work to finish before the call goes on. It runs
+	// First is slow work to finish before the call goes on. It runs
 	// beside the listener, so that other callers do not wait.
-	First func()
+	First []func()
 }
 
 // A Witness hears of trapped calls, one at a time, while their callers wait.
@@ -107,9 +107,11 @@ func (l *Listener) handle(n *notification) bool {
 	}
 	l.couple(n.pid)
 	answer := l.answer(n)
-	if id := n.id; answer.First != nil {
+	if id := n.id; len(answer.First) > 0 {
 		go func() {
-			answer.First()
+			for _, work := range answer.First {
+				work()
+			}
 			l.respond(id, answer)
 		}()
 	} else {

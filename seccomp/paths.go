@@ -23,14 +23,15 @@ type Action int
 
 // The actions.
 const (
-	Touch   Action = iota // names one path
-	Open                  // the flags decide between reading and writing
-	Rename                // old path, new path
-	Link                  // old path, new path
-	Chown                 // the ids follow the path
-	Exec                  // the arguments follow the path
-	Socket                // of a family that needs the network
-	Connect               // to an address
+	Touch    Action = iota // names one path
+	Open                   // the flags decide between reading and writing
+	Rename                 // old path, new path
+	Link                   // old path, new path
+	Chown                  // the ids follow the path
+	Exec                   // the arguments follow the path
+	Socket                 // of a family that needs the network
+	Connect                // to an address
+	Allocate               // disk space, which fallocate takes faster than any watchdog looks
 )
 
 // A witnessed call is one that the listener or the tripwire can decode.
@@ -83,6 +84,7 @@ func changing() []witnessed {
 		{"execveat", Exec, []pathArg{flagged(policy.Stat, 4)}},
 		{"socket", Socket, nil},
 		{"connect", Connect, nil},
+		{"fallocate", Allocate, nil},
 	}
 }
 

@@ -18,7 +18,7 @@ func (g group) names() []string { return strings.Fields(g.calls) }
 var allowed = []group{
 	{"reading and writing descriptors that the process already holds",
 		`read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range dup dup2 dup3 fcntl flock
-		fstat fstatfs fsync fdatasync sync_file_range syncfs sync ftruncate fallocate fadvise64 readahead fchmod fchdir getcwd umask
+		fstat fstatfs fsync fdatasync sync_file_range syncfs sync ftruncate fadvise64 readahead fchmod fchdir getcwd umask
 		fgetxattr flistxattr fsetxattr fremovexattr sendfile splice tee vmsplice copy_file_range pipe pipe2`},
 	{"looking at names, which the mounts confine",
 		`readlink readlinkat statfs getxattr lgetxattr listxattr llistxattr

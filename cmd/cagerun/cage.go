@@ -1,7 +1,122 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+	"cagerun/runtime"
+)
 
 func cageCommand() *cobra.Command {
-	return &cobra.Command{Use: "cagerun [flags] -- CMD [ARG...]"}
+	cmd := &cobra.Command{
+		Use:   "cagerun [flags] -- CMD [ARG...]",
+		Short: "Run unreviewed code in a cage, and get a receipt of what it tried",
+		Example: `  cagerun -- python snippet.py
+  cagerun --allow npm --timeout 10m -- npm install
+  cagerun show last`,
+		DisableFlagsInUseLine: true,
+		Args:                  commandAfterDashes,
+		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	}
+	flags, out := addPolicyFlags(cmd), addOutputFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		req, err := newRequest(args)
+		if err != nil {
+			return err
+		}
+		if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+			return err
+		}
+		result, err := out.run(cmd.Context(), req)
+		if err != nil {
+			return err
+		}
+		return exitStatus(result.Status())
+	}
+	return cmd
+}
+
+// commandAfterDashes insists on "--", so that no program's name can be taken
+// for a subcommand, today's or a later one.
+func commandAfterDashes(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0:
+		return errors.New("give a command to run: cagerun -- CMD [ARG...]")
+	case cmd.ArgsLenAtDash() == 0:
+		return nil
+	}
+	message := fmt.Sprintf("unknown command %q; to run a program, put it after two dashes: cagerun -- %s", args[0], commandLine(args))
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		message += "\ndid you mean: cagerun " + strings.Join(near, ", ")
+	}
+	return errors.New(message)
+}
+
+// newRequest describes a run of command from here, on the caller's streams.
+func newRequest(command []string) (*runtime.Request, error) {
+	req := &runtime.Request{
+		Command: command, Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		Warn: func(message string) { warnf("%s", message) },
+	}
+	var err error
+	if req.Dir, err = os.Getwd(); err != nil {
+		return nil, policy.Usagef("find the working directory: %w; change to one that exists", err)
+	}
+	if req.Home, err = homeDir(); err != nil {
+		return nil, err
+	}
+	if req.StateDir, err = stateDir(); err != nil {
+		return nil, err
+	}
+	req.ConfigDir, err = configDir()
+	return req, err
+}
+
+// outputFlags say how a run is reported. Stdout is the command's throughout.
+type outputFlags struct {
+	receipt     string
+	quiet, json bool
+}
+
+func addOutputFlags(cmd *cobra.Command) *outputFlags {
+	o := &outputFlags{}
+	cmd.Flags().StringVar(&o.receipt, "receipt", "", "also write the receipt to `FILE`")
+	cmd.Flags().BoolVarP(&o.quiet, "quiet", "q", false, "print nothing when the run is PASSED")
+	cmd.Flags().BoolVar(&o.json, "json", false, "print the receipt on stderr in place of the summary")
+	return o
+}
+
+// run makes the run and reports it. Once the command has run, a later failure
+// is printed, and only turns a status of 0 into an error.
+func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.Result, error) {
+	if o.receipt != "" {
+		if err := writable(o.receipt); err != nil {
+			return nil, policy.Usagef("--receipt: %w", err)
+		}
+	}
+	result, err := runtime.Run(ctx, req)
+	if result == nil {
+		return nil, err
+	}
+	rec := result.Receipt
+	if o.receipt != "" {
+		err = errors.Join(err, rec.WriteFile(o.receipt))
+	}
+	switch {
+	case o.json:
+		err = errors.Join(err, writeJSON(os.Stderr, rec.JSON()))
+	case !o.quiet || rec.Stamp != policy.Passed || len(rec.Overrides) > 0:
+		printSummary(os.Stderr, rec)
+	}
+	if report(err) != 0 && result.Own == 0 {
+		result.Own = 1
+	}
+	return result, nil
 }

@@ -20,9 +20,14 @@ func jsonFlag(cmd *cobra.Command) *bool {
 func printJSON[T any](value T) error { return writeJSON(os.Stdout, value) }
 
 func writeJSON[T any](w io.Writer, value T) error {
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	return enc.Encode(value)
+	data, err := json.Marshal(value)
+	if err == nil {
+		data, err = receipt.Indent(data)
+	}
+	if err == nil {
+		_, err = w.Write(data)
+	}
+	return err
 }
 
 // warnf prints one line on stderr, with control characters escaped.

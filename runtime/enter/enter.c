@@ -46,7 +46,10 @@ __attribute__((constructor)) static void enter(int argc, char **argv) {
 		return;
 
 	// Opened before the namespace is ours, so that it stays writable.
-	e->cgroupfs = open("/sys/fs/cgroup", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	// It must not take the place of a standard stream that the caller closed.
+	int fd = open("/sys/fs/cgroup", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	e->cgroupfs = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+	close(fd);
 
 	if (unshare(e->uid == 0 ? CLONE_NEWNS : CLONE_NEWNS | CLONE_NEWUSER) < 0) {
 		e->unshare_errno = errno;

@@ -120,6 +120,7 @@ static int child(void *arg) {
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 
+	// No path means a name that is nowhere on the PATH, which gives ENOENT.
 	execvpe(s->path, s->args, s->env);
 	give_up(s, NULL);
 }

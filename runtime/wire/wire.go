@@ -19,14 +19,14 @@ type Kind byte
 
 // From the supervisor. Paths are init's own, until Enter.
 const (
-	Attach  Kind = iota + 1 // target; a detached mount
-	Bind                    // target, source
-	Overlay                 // target, options
-	Enter                   // the new root
-	Start                   // a Command
-	Signal                  // signal number, 1 for the command's whole group
-	Uncover                 // path in the cage
-	SignalAll // signal number, for every process of the cage
+	Attach    Kind = iota + 1 // target; a detached mount
+	Bind                      // target, source
+	Overlay                   // target, options
+	Enter                     // the new root
+	Start                     // a Command
+	Signal                    // signal number, 1 for the command's whole group
+	Uncover                   // path in the cage
+	SignalAll                 // signal number, for every process of the cage
 )
 
 // From init. The command never holds the socket.

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+)
+
+// policyFlags collects the settings on a command line, in order, to be laid
+// over the configuration file's.
+type policyFlags struct {
+	profile string
+	given   []func(*policy.Policy) error
+}
+
+// A settingValue is the flag for one policy.Setting.
+type settingValue struct {
+	policy.Setting
+	flags *policyFlags
+}
+
+func (settingValue) String() string { return "" }
+func (v settingValue) Type() string { return v.Arg }
+
+func (v settingValue) Set(value string) error {
+	set := func(p *policy.Policy) error { return v.Setting.Set(p, value) }
+	v.flags.given = append(v.flags.given, set)
+	return set(new(policy.Policy))
+}
+
+func addPolicyFlags(cmd *cobra.Command) *policyFlags {
+	f := &policyFlags{}
+	cmd.Flags().SortFlags = false
+	for _, s := range policy.Settings() {
+		if flag := cmd.Flags().VarPF(settingValue{s, f}, s.Name, "", s.Help); s.Arg == "" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	cmd.Flags().StringVar(&f.profile, "profile", "", "use the profile `NAME` of config.yaml")
+	return f
+}
+
+// policy gives the user's defaults, then the profile, then the flags.
+func (f *policyFlags) policy(dir, home, configDir string) (policy.Policy, error) {
+	path := filepath.Join(configDir, "config.yaml")
+	var config *policy.Config
+	data, err := os.ReadFile(path)
+	if err == nil {
+		config, err = policy.ParseConfig(data, configDir, home)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return policy.Policy{}, policy.Usagef("%s: %w", path, err)
+	}
+	p, err := config.Policy(f.profile)
+	for _, set := range f.given {
+		err = errors.Join(err, set(&p))
+	}
+	p.Anchor(dir, home)
+	return p, err
+}

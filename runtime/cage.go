@@ -1,0 +1,135 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	goruntime "runtime"
+	"sync/atomic"
+
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/runc/libcontainer"
+	"github.com/opencontainers/runc/libcontainer/configs"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"cagerun/rootfs"
+	"cagerun/runtime/pid1"
+	"cagerun/runtime/wire"
+)
+
+// A cage is the namespaces of one run, and the init that holds them.
+type cage struct {
+	wire.Conn
+	pid atomic.Int32
+
+	err     error
+	created chan struct{} // closed when init has its pid, or err is set
+	ended   chan struct{} // closed when init has been reaped
+	process *libcontainer.Process
+}
+
+// startCage has libcontainer build the namespaces, in the background. Messages
+// sent meanwhile wait in the socket.
+func startCage(id identity, name string) (*cage, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	c := &cage{Conn: wire.Conn{FD: pair[0]}, created: make(chan struct{}), ended: make(chan struct{})}
+	go c.live(id, name, os.NewFile(uintptr(pair[1]), "init"))
+	return c, nil
+}
+
+func (c *cage) live(id identity, name string, socket *os.File) {
+	// The kernel kills init when the thread that started it ends, so no other
+	// goroutine may borrow this one.
+	goruntime.LockOSThread()
+	defer close(c.ended)
+
+	logrus.SetOutput(io.Discard) // every failure also comes back as an error
+	c.process = &libcontainer.Process{
+		Init: true, Args: []string{"/proc/self/exe", pid1.Role}, Env: []string{"HOME=/", "GOMAXPROCS=2"},
+		ExtraFiles: []*os.File{socket},
+	}
+	container, err := libcontainer.Create(rootfs.RuntimeState, "cage", cageConfig(id, name))
+	if err == nil {
+		err = container.Start(c.process)
+	}
+	_ = socket.Close()
+	if err != nil {
+		c.err = explainRefusal(fmt.Errorf("create the namespaces: %w", err))
+		close(c.created)
+		return
+	}
+	pid, _ := c.process.Pid() // known once Start has succeeded
+	c.pid.Store(int32(pid))
+	close(c.created)
+	if container.Exec() != nil {
+		c.kill() // the supervisor sees the socket close
+	}
+	_, _ = c.process.Wait() // init reports the status that matters
+}
+
+// kill ends init, and with it every process of the cage.
+func (c *cage) kill() {
+	if <-c.created; c.err == nil {
+		_ = c.process.Signal(unix.SIGKILL) // it may have ended already
+	}
+}
+
+// mount has init make one mount.
+func (c *cage) mount(s rootfs.Step) error {
+	switch {
+	case s.Source != "":
+		return c.Send(wire.Message{Kind: wire.Bind, Fields: []string{s.Target, s.Source}})
+	case s.Options != "":
+		return c.Send(wire.Message{Kind: wire.Overlay, Fields: []string{s.Target, s.Options}})
+	default:
+		return c.Send(wire.Message{Kind: wire.Attach, Fields: []string{s.Target}, Files: []int{s.Mount}})
+	}
+}
+
+// whyGone explains a failed send: init stopped listening for a reason.
+func (c *cage) whyGone(sendErr error) error {
+	if <-c.created; c.err != nil {
+		return c.err
+	}
+	if errors.Is(sendErr, unix.EPIPE) || errors.Is(sendErr, unix.ECONNRESET) {
+		if m, err := c.Receive(); err == nil && m.Kind == wire.Failed {
+			return errors.New(m.Text(0))
+		}
+	}
+	return fmt.Errorf("instruct the cage's init: %w", sendErr)
+}
+
+// cageConfig asks libcontainer for the namespaces and an all but empty root:
+// its own mounts are slow, so init builds the real root.
+func cageConfig(id identity, name string) *configs.Config {
+	// Init mounts and enters the root. SETFCAP lets it map the caller's uid onto its own.
+	caps := []string{"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SETFCAP", "CAP_KILL",
+		"CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_CHOWN", "CAP_FSETID", "CAP_MKNOD"} // the overlay acts with these
+	config := &configs.Config{
+		Rootfs: rootfs.Antechamber,
+		Mounts: []*configs.Mount{
+			{Device: "proc", Source: "proc", Destination: "/proc", Flags: unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC},
+			// With a bound /dev, libcontainer makes no device nodes.
+			{Device: "bind", Source: rootfs.Antechamber + "/dev", Destination: "/dev", Flags: unix.MS_BIND},
+		},
+		UIDMappings:  []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageUID), Size: 1}},
+		GIDMappings:  []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageGID), Size: 1}},
+		Networks:     []*configs.Network{{Type: "loopback"}},
+		Capabilities: &configs.Capabilities{Bounding: caps, Effective: caps, Permitted: caps},
+		Umask:        &id.umask, NoNewKeyring: true, // the command leaves the keyring itself
+		RootlessEUID: !id.root(), RootlessCgroups: true,
+		// The limits go on a leaf that holds only the command. This cgroup is never made.
+		Cgroups: &cgroups.Cgroup{Name: name, Rootless: true, Resources: &cgroups.Resources{}},
+	}
+	for _, ns := range []configs.NamespaceType{
+		configs.NEWUSER, configs.NEWNS, configs.NEWPID, configs.NEWNET, configs.NEWIPC, configs.NEWUTS, configs.NEWCGROUP,
+	} {
+		config.Namespaces.Add(ns, "")
+	}
+	return config
+}

@@ -1,0 +1,158 @@
+package runtime
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/runtime/limits"
+)
+
+// A journal is a run's folder under active/, locked while its supervisor lives.
+// It holds the staged layers and enough of the receipt to record the run after
+// a crash: a line for the run, then one for each finding.
+type journal struct {
+	dir      string
+	lock     *os.File
+	file     *os.File
+	redactor *receipt.Redactor
+	// keep leaves the folder behind.
+	keep bool
+}
+
+const (
+	activeDir      = "active"
+	journalName    = "journal"
+	journalVersion = 1
+)
+
+// A journalHead is the first line.
+type journalHead struct {
+	Version int              `json:"version"`
+	Receipt *receipt.Receipt `json:"receipt"`
+	Cgroups []string         `json:"cgroups"`
+}
+
+func openJournal(stateDir, id string) (*journal, error) {
+	dir := filepath.Join(stateDir, activeDir, id)
+	// Until it is locked, another run may take the folder for a crashed one's and remove it.
+	for {
+		err := os.MkdirAll(dir, 0o700)
+		if err != nil {
+			return nil, fmt.Errorf("create the run's folder: %w; set XDG_STATE_HOME to a writable folder", err)
+		}
+		if j, err := lockJournal(dir, 0); !errors.Is(err, fs.ErrNotExist) {
+			return j, err
+		}
+	}
+}
+
+func lockJournal(dir string, flags int) (*journal, error) {
+	lock, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|flags); err == nil {
+		err = unix.Access(dir, unix.F_OK) // whoever had the lock may have removed it
+	}
+	if err != nil {
+		_ = lock.Close()
+		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
+	}
+	return &journal{dir: dir, lock: lock}, nil
+}
+
+// begin records that the command is about to start.
+func (j *journal) begin(rec *receipt.Receipt, cgroups, secrets []string) error {
+	j.redactor = receipt.NewRedactor(secrets)
+	head := *rec
+	head.Command, head.Policy.Settings.Env = j.redactor.Args(rec.Command), j.redactor.Args(rec.Policy.Settings.Env)
+	file, err := os.OpenFile(filepath.Join(j.dir, journalName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err == nil {
+		j.file, err = file, json.NewEncoder(file).Encode(journalHead{journalVersion, &head, cgroups})
+	}
+	if err != nil {
+		return fmt.Errorf("write the run's journal: %w", err)
+	}
+	return nil
+}
+
+// finding keeps a finding, so that killing cagerun cannot make a BLOCKED run approvable.
+func (j *journal) finding(f policy.Finding) {
+	if j != nil && j.file != nil {
+		f.Target, f.Hint, f.Process = j.redactor.Text(f.Target), j.redactor.Text(f.Hint), j.redactor.Text(f.Process)
+		_ = json.NewEncoder(j.file).Encode(f) // the judge still has it
+	}
+}
+
+func (j *journal) close() {
+	if j == nil {
+		return
+	}
+	if j.file != nil {
+		_ = j.file.Close()
+	}
+	if !j.keep {
+		_ = os.RemoveAll(j.dir) // the next run tries again
+	}
+	_ = j.lock.Close()
+}
+
+// recoverCrashed records each run whose supervisor died, and cleans up after it.
+func (r *run) recoverCrashed(log *receipt.Log) {
+	active := filepath.Join(r.StateDir, activeDir)
+	runs, _ := os.ReadDir(active) // this run's own folder has just been made there
+	for _, entry := range runs {
+		j, err := lockJournal(filepath.Join(active, entry.Name()), unix.LOCK_NB)
+		if err != nil {
+			continue // it is running
+		}
+		if err := r.recoverRun(log, j); err != nil {
+			j.keep = true
+			r.Warn(fmt.Sprintf("recover the interrupted run %s, whose files stay in %s: %v", entry.Name(), j.dir, err))
+		}
+		j.close()
+	}
+}
+
+func (r *run) recoverRun(log *receipt.Log, j *journal) error {
+	file, err := os.Open(filepath.Join(j.dir, journalName))
+	if err != nil {
+		return nil //nolint:nilerr // the command never started
+	}
+	defer file.Close()
+	lines := json.NewDecoder(bufio.NewReader(file))
+	var head journalHead
+	if lines.Decode(&head) != nil || head.Receipt == nil {
+		return nil //nolint:nilerr // nor did it if the first line is torn
+	}
+	if head.Version != journalVersion {
+		return fmt.Errorf("its format, %d, is a newer cagerun's", head.Version)
+	}
+	limits.Remove(r.id.cgroupFS(), head.Cgroups)
+
+	rec := head.Receipt
+	judge := policy.NewJudge(rec.Policy.Profile, nil)
+	for f := (policy.Finding{}); lines.Decode(&f) == nil; f = (policy.Finding{}) {
+		judge.Find(f)
+	}
+	judge.Find(policy.Finding{Rule: policy.Incomplete, Target: "cagerun was killed during the run"})
+	if err := r.recoverStaging(j.dir, rec, judge); err != nil {
+		return err
+	}
+	if _, err := log.Lookup(rec.ID); !errors.Is(err, receipt.ErrNotFound) {
+		return nil // it died after logging its receipt
+	}
+	rec.Exit.Reason = receipt.Interrupted
+	rec.Record(judge.Verdict())
+	r.Warn(fmt.Sprintf("recorded the interrupted run %s as %s", rec.ID, rec.Stamp))
+	return log.Append(rec, nil)
+}

@@ -1,0 +1,164 @@
+// Package runtime takes one run from start to finish: it orders the mechanisms
+// that build the cage, feeds what they witness to the judge, and logs the
+// receipt. A protection that cannot be set up stops the run before the command
+// starts. A process makes one run, because it prepares the cage in its own
+// mount namespace.
+package runtime
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+	"cagerun/runtime/limits"
+	"cagerun/seccomp"
+)
+
+// A Request describes one run.
+type Request struct {
+	Command []string
+	Policy  policy.Policy
+	// Dir, Home, StateDir and ConfigDir are absolute.
+	Dir, Home, StateDir, ConfigDir string
+	Environ                        []string
+
+	// A nil stream is empty.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Warn prints one line for the user; Progress hears how a long apply goes.
+	Warn     func(string)
+	Progress func(done, total int)
+	// NeverApply withholds the changes whatever the stamp.
+	NeverApply bool
+
+	// Scratch, if not nil, replaces the workspace by an empty one in memory,
+	// ScratchDir, that holds these files.
+	Scratch map[string][]byte
+	// Files are added to the cage by absolute path, and Env to its environment.
+	Files map[string][]byte
+	Env   []string
+	// Report, if set, becomes the command's descriptor 3. The run closes it.
+	Report *os.File
+	// FileSize, if set, limits the size of each file that the command writes.
+	FileSize int64
+	// Judge, if set, holds what is known beforehand.
+	Judge *policy.Judge
+	// Observe, if set, hears of each change and execution while its caller waits.
+	Observe func(Event)
+	// Finish, if set, may edit the receipt before it is logged.
+	Finish func(*receipt.Receipt, *policy.Layout)
+}
+
+// ScratchDir is where a scratch workspace appears.
+const ScratchDir = "/work"
+
+// A run is the state of one Request. Each part is set once, before the command starts.
+type run struct {
+	*Request
+	id      identity
+	receipt *receipt.Receipt
+	judge   *policy.Judge
+	limits  limits.Limits
+
+	cage     *cage
+	journal  *journal
+	group    func() *limits.Group
+	log      func() (*receipt.Log, error)
+	signals  func() <-chan os.Signal
+	staging  *staging
+	network  *network
+	tripwire *rootfs.Tripwire // nil without /dev/fuse
+	layout   *policy.Layout
+	view     *rootfs.View
+	programs *rootfs.Programs
+	stdio    *stdio
+
+	listener   *seccomp.Listener
+	listening  atomic.Bool
+	proc       string // the cage's /proc
+	suspending bool   // a SIGTSTP has been passed on
+	ending     ending
+
+	uncovering sync.Mutex // one question to init at a time
+	uncovered  chan struct{}
+}
+
+// Run runs the request, and ends it early if ctx is cancelled. With an error
+// and no result, the command never ran. With both, it ran, and something
+// afterwards could not be done.
+func Run(ctx context.Context, req *Request) (*Result, error) {
+	id, err := whoAmI()
+	if err != nil {
+		return nil, err
+	}
+	r := &run{Request: req, id: id, receipt: receipt.New(receipt.KindRun, time.Now()), limits: limits.For(&req.Policy), uncovered: make(chan struct{}, 1)}
+	if r.judge = req.Judge; r.judge == nil {
+		r.judge = policy.NewJudge(req.Policy.Profile, func(f policy.Finding) { r.journal.finding(f) })
+	}
+	if err := errors.Join(rootfs.OpenBench(), limits.Shield()); err != nil {
+		return nil, explainRefusal(err)
+	}
+
+	// Building the namespaces takes longest, so all else happens beside it.
+	name := "cagerun-" + r.receipt.ID
+	if r.cage, err = startCage(id, name); err != nil {
+		return nil, err
+	}
+	r.group = background(func() *limits.Group {
+		g := limits.Open(r.limits, name, id.cgroupFS(), id.UID)
+		if <-r.cage.created; r.cage.err == nil {
+			g.Admit(int(r.cage.pid.Load()))
+		}
+		return g
+	})
+	r.signals = background(catchSignals)
+	r.log = sync.OnceValues(r.openLog)
+	defer r.release()
+
+	if err := r.start(); err != nil {
+		return nil, err
+	}
+	if err := r.supervise(ctx); err != nil {
+		return nil, err
+	}
+	return r.finish()
+}
+
+// background starts f, and gives a function that waits for its result.
+func background[T any](f func() T) func() T {
+	result := sync.OnceValue(f)
+	go result()
+	return result
+}
+
+// openLog also records the runs that crashed since the last one.
+func (r *run) openLog() (*receipt.Log, error) {
+	log, err := receipt.Open(r.StateDir)
+	if err == nil {
+		r.recoverCrashed(log)
+	}
+	return log, err
+}
+
+// release undoes whatever start got done, in any case.
+func (r *run) release() {
+	if !r.ending.known {
+		r.cage.kill()
+		<-r.cage.ended
+	}
+	if r.stdio != nil {
+		r.stdio.close()
+	}
+	r.network.close()
+	r.staging.close()
+	r.group().Close()
+	r.journal.close()
+	<-r.cage.ended
+}

@@ -1,0 +1,80 @@
+package runtime
+
+import (
+	"os"
+	"os/signal"
+	goruntime "runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/runtime/wire"
+)
+
+// catchSignals starts to collect the signals that a run passes on. One that the
+// caller ignores, as under nohup, stays ignored.
+func catchSignals() <-chan os.Signal {
+	caught := make(chan os.Signal, 32)
+	for _, s := range []os.Signal{
+		unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGWINCH, unix.SIGPIPE,
+	} {
+		if !signal.Ignored(s) {
+			signal.Notify(caught, s)
+		}
+	}
+	return caught
+}
+
+// forward passes a signal on as it would have arrived uncaged: the keyboard's
+// go to the command's whole group.
+func (r *run) forward(s os.Signal) {
+	number, _ := s.(unix.Signal)
+	var group int64
+	switch s {
+	case unix.SIGPIPE: // the relay passes a broken pipe on by itself
+		return
+	case unix.SIGWINCH:
+		r.stdio.terminal.resize()
+		return
+	case unix.SIGTSTP:
+		r.suspending, group = true, 1
+	case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP:
+		group = 1
+	}
+	_ = r.cage.Send(wire.Numbers(wire.Signal, int64(number), group)) // if init has gone, the run is ending
+}
+
+// suspend follows a stopped command, so that the caller's shell gets its prompt
+// back. No watchdog runs meanwhile, so the whole cage is stopped too.
+func (r *run) suspend() {
+	if r.stdio.terminal == nil && !r.suspending {
+		return // nobody is there to continue it, and the time limit must still run
+	}
+	r.suspending = false
+	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGSTOP)))
+	r.stdio.terminal.released(stopSelf)
+	r.stdio.terminal.resize()
+	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGCONT)))
+}
+
+// stopSelf returns when this process is continued. It stops by SIGTSTP, which
+// the kernel discards where no shell has job control. A raw terminal has not
+// signalled the rest of the job, so wholeJob does.
+func stopSelf(wholeJob bool) {
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
+	// Go cannot give a signal its default action back. This is the kernel's struct sigaction.
+	type action struct{ handler, flags, restorer, mask uint64 }
+	swap := func(next action) (previous action) {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTSTP),
+			uintptr(unsafe.Pointer(&next)), uintptr(unsafe.Pointer(&previous)), unsafe.Sizeof(next.mask), 0, 0)
+		return previous
+	}
+	const byDefault, ignore = 0, 1
+	defer swap(swap(action{handler: ignore}))
+	if wholeJob {
+		_ = unix.Kill(0, unix.SIGTSTP)
+	}
+	swap(action{handler: byDefault})
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGTSTP)
+}

@@ -1,0 +1,124 @@
+package runtime
+
+import (
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+	"cagerun/seccomp"
+	"cagerun/workspace"
+)
+
+// staging joins a run to the trees that it may change. Its close works on nil.
+type staging struct {
+	run   *run
+	stage *workspace.Stage
+}
+
+// findWorkspace settles the workspace, or says why the working directory is none.
+func (r *run) findWorkspace(plan *rootfs.Plan) (whyNone string, err error) {
+	l := plan.Layout
+	if r.Scratch != nil {
+		return "", plan.Scratch(ScratchDir, r.Scratch)
+	}
+	l.Workspace, whyNone = workspace.Find(l.Cwd, l.Home, func(dir string) bool {
+		return policy.IsSystemDir(dir) || l.InStore(dir) || policy.WithinAny(dir, l.Denied)
+	})
+	return whyNone, nil
+}
+
+func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
+	l := plan.Layout
+	o := workspace.Options{
+		Dir: l.Cwd, Home: l.Home, StateDir: r.StateDir, RunDir: r.journal.dir, RunID: r.receipt.ID,
+		Policy: &r.Policy, Private: plan.Secrets(), DiskLimit: r.limits.Disk, Judge: r.judge, Warn: r.Warn,
+	}
+	if r.Scratch == nil {
+		o.Root, o.Caches = l.Workspace, plan.Caches()
+	}
+	if binary, err := os.Executable(); err == nil {
+		o.Private = append(o.Private, binary)
+	}
+	o.Private = append(o.Private, r.ConfigDir) // also before it exists
+	if r.id.root() {
+		o.Owner = &workspace.Owner{UID: r.id.cageUID, GID: r.id.cageGID}
+	}
+	stage, err := workspace.Open(o)
+	if err != nil {
+		return nil, err
+	}
+	for i, t := range stage.Trees() {
+		dir := true
+		if info, err := os.Stat(t.Bind); err == nil {
+			dir = info.IsDir()
+		}
+		plan.Stage(t.Path, dir, &rootfs.Tree{
+			Lower: t.Lower, Upper: t.Upper, Work: t.Work, Bind: t.Bind,
+			Mounted: func(dir *os.File) { stage.Mounted(i, dir) },
+			Copy: func() (string, error) {
+				copied, err := stage.Copy(i)
+				return copied.Bind, err
+			},
+		}, t.Hidden)
+	}
+	return &staging{r, stage}, nil
+}
+
+func (s *staging) tier() string {
+	if s.run.Scratch != nil {
+		return "scratch"
+	}
+	return s.stage.Tier()
+}
+
+// before readies an existing place for what a call is about to do to it.
+func (s *staging) before(c *seccomp.Call, op policy.Op, place *rootfs.Place, answer *seccomp.Answer) {
+	switch path := place.Path; {
+	case c.Action() == seccomp.Rename:
+		if place.Is(unix.S_IFDIR) && (op == policy.Delete || c.Swaps()) {
+			answer.First = append(answer.First, func() { s.stage.BeforeRename(path) })
+		}
+	case c.Action() == seccomp.Link:
+		if op == policy.Read && !s.stage.BeforeLink(path) {
+			answer.Errno = unix.EXDEV
+		}
+	case op == policy.Write && !place.Is(unix.S_IFCHR):
+		s.stage.BeforeWrite(path)
+	}
+}
+
+func (r *run) allocating(mode uint64, size int64) seccomp.Answer {
+	if mode&(unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_COLLAPSE_RANGE) != 0 || r.staging.stage.MayAllocate(size) {
+		return seccomp.Answer{}
+	}
+	r.judge.Find(r.limitFinding(policy.DiskLimit))
+	return seccomp.Answer{Errno: unix.ENOSPC}
+}
+
+func (s *staging) diskUsed(proc string) (used int64, lowOnSpace bool) { return s.stage.DiskUsed(proc) }
+
+// finish applies, holds or withholds the changes, and lists them in the receipt.
+func (s *staging) finish(rec *receipt.Receipt) error {
+	result, err := s.stage.Finish(workspace.Ending{NeverApply: s.run.NeverApply, Leaks: s.run.network.leakCheck(), Progress: s.run.Progress})
+	rec.Changes, rec.Dropped.Changes, rec.Overrides = result.Changes, result.Dropped, s.stage.Overrides()
+	return err
+}
+
+func (s *staging) close() {
+	if s != nil {
+		s.stage.Close()
+	}
+}
+
+// recoverStaging turns the changes of a crashed run into waiting ones.
+func (r *run) recoverStaging(dir string, rec *receipt.Receipt, judge *policy.Judge) error {
+	result, err := workspace.Recover(workspace.Options{
+		Home: r.Home, StateDir: r.StateDir, RunDir: dir, RunID: filepath.Base(dir), Judge: judge, Warn: r.Warn,
+	})
+	rec.Changes, rec.Dropped.Changes = result.Changes, result.Dropped
+	return err
+}

@@ -1,0 +1,202 @@
+package runtime
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// stdio connects the command to the caller's streams. Only what leads nowhere
+// else is passed on as it is. A file could be reopened for writing through
+// /proc, a folder walked, a network socket reconnected and a terminal typed
+// into, so those get a pipe or a terminal of the cage's own.
+type stdio struct {
+	id       identity
+	pts      int
+	files    []int // the command's 0, 1 and 2
+	terminal *terminal
+
+	lent    []*os.File // the command's ends, closed once init has them
+	outputs sync.WaitGroup
+	rewind  func()
+}
+
+// A filter rewrites one of the command's output streams.
+type filter func(io.Writer) io.WriteCloser
+
+func openStdio(id identity, pts int, req *Request, filterFor func(stream string) func(io.Writer) io.WriteCloser) (*stdio, error) {
+	s := &stdio{id: id, pts: pts}
+	if err := s.openTerminal(req, filterFor("terminal")); err != nil {
+		return nil, err
+	}
+	if err := s.input(req.Stdin); err != nil {
+		return nil, err
+	}
+	if err := s.output(req.Stdout, filterFor("stdout")); err != nil {
+		return nil, err
+	}
+	if sameFile(req.Stdout, req.Stderr) { // one pipe keeps their order
+		s.files = append(s.files, s.files[1])
+		return s, nil
+	}
+	return s, s.output(req.Stderr, filterFor("stderr"))
+}
+
+func (s *stdio) input(from io.Reader) error {
+	file, _ := from.(*os.File)
+	if s.passDirectly(file, false) {
+		return nil
+	}
+	r, w, err := s.pipe()
+	if err != nil {
+		return err
+	}
+	s.files = append(s.files, int(r.Fd()))
+	sent := make(chan int64, 1)
+	start, err := file.Seek(0, io.SeekCurrent)
+	if info, _ := file.Stat(); err == nil && info != nil && info.Mode().IsRegular() {
+		// What the command did not read stays for the file's next reader, as in
+		// `while read line; do cagerun ...; done <list`.
+		from = io.NewSectionReader(file, start, math.MaxInt64-start)
+		s.rewind = func() {
+			_ = w.Close()
+			read := <-sent
+			unread, _ := unix.IoctlGetInt(descriptor(r), unix.TIOCINQ)
+			_, _ = file.Seek(start+read-int64(unread), io.SeekStart)
+		}
+	} else {
+		s.lent = append(s.lent, r)
+	}
+	go func() {
+		defer w.Close()
+		if from != nil {
+			n, _ := io.Copy(w, from) // a failed read is the end of input
+			sent <- n
+		}
+	}()
+	return nil
+}
+
+func (s *stdio) output(to io.Writer, f filter) error {
+	file, _ := to.(*os.File)
+	if s.passDirectly(file, f != nil) {
+		return nil
+	}
+	r, w, err := s.pipe()
+	if err != nil {
+		return err
+	}
+	s.files, s.lent = append(s.files, int(w.Fd())), append(s.lent, w)
+	s.relay(to, r, f)
+	return nil
+}
+
+// relay copies until the command's side closes. If the caller's fails, closing
+// from gives the command the broken pipe that it would have had.
+func (s *stdio) relay(to io.Writer, from io.ReadCloser, f filter) {
+	s.outputs.Go(func() {
+		defer from.Close()
+		if to == nil {
+			to = io.Discard
+		}
+		if f != nil {
+			filtered := f(to)
+			defer filtered.Close()
+			to = filtered
+		}
+		_, _ = io.Copy(to, from)
+	})
+}
+
+// passDirectly gives the command file, or the terminal for it, if that is safe.
+func (s *stdio) passDirectly(file *os.File, filtered bool) bool {
+	if file == nil {
+		return false
+	}
+	fd := descriptor(file)
+	switch {
+	case term.IsTerminal(fd):
+		fd = int(s.terminal.slave.Fd())
+	case filtered || !s.harmless(fd):
+		return false
+	}
+	s.files = append(s.files, fd)
+	return true
+}
+
+func (s *stdio) harmless(fd int) bool {
+	var st unix.Stat_t
+	var fs unix.Statfs_t
+	if unix.Fstat(fd, &st) != nil || unix.Fstatfs(fd, &fs) != nil {
+		return false
+	}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFIFO:
+		return fs.Type == unix.PIPEFS_MAGIC && s.share(fd) == nil
+	case unix.S_IFCHR:
+		return st.Rdev == unix.Mkdev(1, 3) // /dev/null
+	case unix.S_IFSOCK: // a connected Unix stream can never be connected again
+		peer, _ := unix.Getpeername(fd)
+		kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
+		_, local := peer.(*unix.SockaddrUnix)
+		return local && kind == unix.SOCK_STREAM
+	}
+	return false
+}
+
+// share lets a cage that root started, and so another uid, reopen a pipe as
+// /dev/stdout. A pipe has no name, so its mode admits nobody else.
+func (s *stdio) share(pipe int) error {
+	if !s.id.root() {
+		return nil
+	}
+	return unix.Fchmod(pipe, 0o666)
+}
+
+func (s *stdio) pipe() (r, w *os.File, err error) {
+	if r, w, err = os.Pipe(); err != nil {
+		return nil, nil, err
+	}
+	return r, w, s.share(descriptor(r))
+}
+
+// handedOver closes the supervisor's copies of the command's ends.
+func (s *stdio) handedOver() {
+	for _, f := range s.lent {
+		_ = f.Close()
+	}
+	s.lent = nil
+}
+
+// close waits for all output, once the cage is dead, and restores the terminal.
+func (s *stdio) close() {
+	s.handedOver()
+	s.outputs.Wait()
+	if s.rewind != nil {
+		s.rewind()
+	}
+	s.terminal.close()
+}
+
+// descriptor gives a file's number without changing its blocking mode, which
+// the caller's shell shares.
+func descriptor(f *os.File) int {
+	fd := -1
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(n uintptr) { fd = int(n) })
+	}
+	return fd
+}
+
+func sameFile(a, b io.Writer) bool {
+	fa, _ := a.(*os.File)
+	fb, _ := b.(*os.File)
+	ia, errA := fa.Stat()
+	ib, errB := fb.Stat()
+	return errors.Join(errA, errB) == nil && os.SameFile(ia, ib)
+}

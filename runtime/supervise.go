@@ -1,0 +1,245 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+	"cagerun/runtime/wire"
+	"cagerun/seccomp"
+)
+
+// An ending is how the command came to an end.
+type ending struct {
+	known  bool // init has reported it, and no other process is left
+	status unix.WaitStatus
+	// limit is set if a limit ended it.
+	limit receipt.Reason
+	usage receipt.Usage
+}
+
+const (
+	// diskInterval bounds the time between two looks at the disk.
+	diskInterval = 25 * time.Millisecond
+	// killPatience is how long init gets to empty the cage before it is killed itself.
+	killPatience = 20 * time.Second
+)
+
+// supervise waits for the command's end, and holds it to its limits meanwhile.
+func (r *run) supervise(ctx context.Context) error {
+	messages := make(chan wire.Message)
+	go r.receive(messages)
+
+	began := time.Now()
+	var timeout <-chan time.Time
+	if r.Policy.Timeout > 0 {
+		timeout = time.After(r.Policy.Timeout)
+	}
+	const firstLook = 10 * time.Millisecond
+	look, disk, cancelled := time.NewTimer(firstLook), time.NewTicker(diskInterval), ctx.Done()
+	defer disk.Stop()
+	for {
+		select {
+		case m, open := <-messages:
+			if !open {
+				return r.lostInit()
+			}
+			if err := r.heard(m); err != nil || r.ending.known {
+				r.ending.usage.WallMS = time.Since(began).Milliseconds()
+				return err
+			}
+		case s := <-r.signals():
+			r.forward(s)
+		case <-timeout:
+			r.hitLimit(policy.TimeLimit)
+		case <-look.C:
+			look.Reset(r.checkUsage())
+		case <-disk.C:
+			r.checkDisk()
+		case <-cancelled:
+			cancelled = nil
+			r.killAll()
+		}
+	}
+}
+
+// receive passes init's messages on until its last. What a waiting caller needs
+// it handles itself.
+func (r *run) receive(messages chan<- wire.Message) {
+	defer close(messages)
+	for {
+		m, err := r.cage.Receive()
+		switch {
+		case err != nil:
+			return
+		case m.Kind == wire.Uncovered:
+			r.uncovered <- struct{}{}
+		case m.Kind == wire.Listening && len(m.Files) == 1:
+			r.listen(os.NewFile(uintptr(m.Files[0]), "seccomp"))
+		default:
+			if messages <- m; m.Kind == wire.Exited || m.Kind == wire.Failed {
+				return
+			}
+		}
+	}
+}
+
+func (r *run) listen(file *os.File) {
+	r.listener = seccomp.NewListener(file, r)
+	r.listening.Store(true)
+	go func() {
+		if err := r.listener.Serve(); err != nil {
+			r.lostWitness(err.Error())
+		}
+	}()
+}
+
+func (r *run) heard(m wire.Message) error {
+	switch {
+	case m.Kind == wire.Entered && len(m.Files) == 1:
+		r.proc = rootfs.FDPath(m.Files[0])
+	case m.Kind == wire.Stopped:
+		r.suspend()
+	case m.Kind == wire.NoExec:
+		r.notExecuted(unix.Errno(m.Number(0)))
+	case m.Kind == wire.Exited:
+		r.ending.known, r.ending.usage.CPUMS = true, m.Number(1)/1000
+		if r.ending.status == 0 {
+			r.ending.status = unix.WaitStatus(m.Number(0))
+		}
+		r.lastReading(m.Number(2)<<10, m.Number(3))
+	case m.Kind == wire.Failed:
+		return explainRefusal(errors.New(m.Text(0)))
+	default:
+		return fmt.Errorf("unexpected message %d from the cage's init", m.Kind)
+	}
+	return nil
+}
+
+// notExecuted ends as a shell does: 127 if there is no such program, else 126.
+func (r *run) notExecuted(errno unix.Errno) {
+	code, why := 126, errno.Error()
+	if errno == unix.ENOENT || errno == unix.ENOTDIR {
+		code, why = 127, "command not found"
+	}
+	r.ending.status = unix.WaitStatus(code << 8)
+	r.Warn(policy.Quote(r.Command[0]) + ": " + why)
+}
+
+// lostInit handles an init that ended without a word. The kernel has then
+// killed the rest of the cage.
+func (r *run) lostInit() error {
+	r.cage.kill()
+	if <-r.cage.ended; r.proc == "" {
+		return errors.Join(errors.New("the cage's init ended before the command started"), r.cage.err)
+	}
+	r.ending.known, r.ending.status = true, unix.WaitStatus(unix.SIGKILL)
+	r.lastReading(0, 0)
+	r.lostWitness("the cage's init was killed")
+	return nil
+}
+
+func (r *run) lostWitness(why string) {
+	r.judge.Find(policy.Finding{Rule: policy.Incomplete, Target: why})
+}
+
+// uncover has init take the cover off a hidden file, and waits until it has.
+func (r *run) uncover(path string) {
+	r.uncovering.Lock()
+	defer r.uncovering.Unlock()
+	if r.cage.Send(wire.Message{Kind: wire.Uncover, Fields: []string{path}}) == nil {
+		select {
+		case <-r.uncovered:
+		case <-r.cage.ended:
+		}
+	}
+}
+
+// checkUsage takes a reading, and says when the next is due.
+func (r *run) checkUsage() time.Duration {
+	if r.proc == "" {
+		return time.Millisecond
+	}
+	files, _ := rootfs.Full()
+	reading, err := r.group().Read(r.proc, files)
+	if err != nil {
+		r.lostWitness("reading its usage: " + err.Error())
+		r.killAll() // a limit that is not watched is not in force
+	}
+	r.ending.usage.MemoryPeak = max(r.ending.usage.MemoryPeak, reading.MemoryPeak)
+	if reading.OutOfMemory {
+		r.hitLimit(policy.MemoryLimit)
+	}
+	if reading.OutOfPids {
+		r.hitLimit(policy.ProcessLimit)
+	}
+	return max(reading.Next, time.Millisecond)
+}
+
+// lastReading catches a limit that the command met just before its end. Without
+// a cgroup, init's counts are all that is left to go by.
+func (r *run) lastReading(largestProcess, leftBehind int64) {
+	if r.group().WhyNoCgroup == nil {
+		r.checkUsage()
+	} else if leftBehind >= r.limits.Pids {
+		r.hitLimit(policy.ProcessLimit)
+	}
+	if r.group().WhyNoCgroup != nil || r.ending.usage.MemoryPeak == 0 {
+		r.ending.usage.MemoryPeak = max(r.ending.usage.MemoryPeak, largestProcess)
+	}
+	r.checkDisk()
+}
+
+func (r *run) checkDisk() {
+	files, full := rootfs.Full()
+	used, low := r.staging.diskUsed(r.proc)
+	switch {
+	case full && r.limits.Memory < r.limits.Disk: // those folders are memory, and may hold no more than its limit
+		r.hitLimit(policy.MemoryLimit)
+	case full, low, used+files > r.limits.Disk:
+		r.hitLimit(policy.DiskLimit)
+	}
+}
+
+// limitFinding words a limit, with the flag that would double it.
+func (r *run) limitFinding(rule policy.Rule) policy.Finding {
+	mebibytes := func(n int64) string { return strconv.FormatInt(n>>20, 10) + "m" }
+	f := policy.Finding{Rule: rule, Target: policy.Size(r.limits.Disk), Hint: "--disk " + mebibytes(2*r.limits.Disk)}
+	switch rule { //nolint:exhaustive // the others are not limits of the cage
+	case policy.TimeLimit:
+		f.Target, f.Hint = r.Policy.Timeout.String(), "--timeout "+(2*r.Policy.Timeout).String()
+	case policy.MemoryLimit:
+		f.Target, f.Hint = policy.Size(r.limits.Memory), "--memory "+mebibytes(2*r.limits.Memory)
+	case policy.ProcessLimit:
+		f.Target, f.Hint = strconv.FormatInt(r.limits.Pids, 10), "--pids "+strconv.FormatInt(2*r.limits.Pids, 10)
+	}
+	return f
+}
+
+// hitLimit ends the run at the first limit that it meets.
+func (r *run) hitLimit(rule policy.Rule) {
+	if r.ending.limit != "" {
+		return
+	}
+	r.judge.Find(r.limitFinding(rule))
+	switch r.ending.limit = receipt.Signalled; rule { //nolint:exhaustive // the others have no reason of their own
+	case policy.TimeLimit:
+		r.ending.limit = receipt.TimedOut
+	case policy.MemoryLimit:
+		r.ending.limit = receipt.OutOfMemory
+	}
+	r.killAll()
+}
+
+func (r *run) killAll() {
+	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGKILL))) // if init has gone, so has the cage
+	time.AfterFunc(killPatience, r.cage.kill)
+}

@@ -1,0 +1,190 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// A terminal joins the caller's terminal to one of the cage's own, so that the
+// command never holds the caller's. A nil terminal does nothing.
+type terminal struct {
+	host          int // the caller's
+	master, slave *os.File
+	// piped means that output goes to another program, such as a pager, which may
+	// want the keyboard too. Then whole lines are passed on, until the command asks for keys.
+	keyboard, piped bool
+	stop            [2]int
+	typing          sync.WaitGroup
+
+	mu    sync.Mutex
+	saved *term.State // the caller's modes, while raw
+}
+
+func (s *stdio) openTerminal(req *Request, f filter) error {
+	in, _ := req.Stdin.(*os.File)
+	out, _ := req.Stdout.(*os.File)
+	errOut, _ := req.Stderr.(*os.File)
+	var screen *os.File
+	for _, file := range []*os.File{in, errOut, out} {
+		if file != nil && term.IsTerminal(descriptor(file)) {
+			screen = file
+		}
+	}
+	if screen == nil {
+		return nil
+	}
+	t := &terminal{host: descriptor(screen), keyboard: in != nil && term.IsTerminal(descriptor(in))}
+	if info, err := out.Stat(); err != nil || info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
+		t.piped = true
+	}
+	if t.keyboard {
+		t.host = descriptor(in)
+	}
+	if err := t.open(s.pts, s.id); err != nil {
+		return fmt.Errorf("open a terminal for the cage: %w", err)
+	}
+	s.terminal, s.lent = t, append(s.lent, t.slave)
+	s.relay(screen, io.NopCloser(t.master), f)
+	return nil
+}
+
+func (t *terminal) open(pts int, id identity) error {
+	master, err := unix.Openat(pts, "ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	t.master = os.NewFile(uintptr(master), "terminal")
+	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
+		return err
+	}
+	slave, err := unix.Openat(pts, "0", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	t.slave = os.NewFile(uintptr(slave), "terminal")
+	modes, err := unix.IoctlGetTermios(t.host, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	if modes.Lflag&unix.ICANON == 0 { // a line editor's or another cage's, not what a new program expects
+		if modes, err = unix.IoctlGetTermios(slave, unix.TCGETS); err != nil {
+			return err
+		}
+	}
+	if !t.keyboard || t.piped { // the caller's terminal stays cooked, and does these itself
+		modes.Lflag &^= unix.ECHO
+		modes.Oflag &^= unix.OPOST
+	}
+	t.resize()
+	return errors.Join(unix.IoctlSetTermios(slave, unix.TCSETS, modes), unix.Fchown(slave, id.cageUID, id.cageGID), unix.Pipe2(t.stop[:], unix.O_CLOEXEC))
+}
+
+// resize copies the window's size; the kernel then signals the command.
+func (t *terminal) resize() {
+	if t == nil {
+		return
+	}
+	if size, err := unix.IoctlGetWinsize(t.host, unix.TIOCGWINSZ); err == nil {
+		_ = unix.IoctlSetWinsize(descriptor(t.master), unix.TIOCSWINSZ, size)
+	}
+}
+
+// start begins to pass keys on.
+func (t *terminal) start() {
+	if t != nil && t.keyboard {
+		t.take()
+		t.typing.Go(t.passKeys)
+	}
+}
+
+func (t *terminal) passKeys() {
+	const recheck = 100 // milliseconds: nothing announces a move to the foreground
+	buf := make([]byte, 4096)
+	for {
+		fds := []unix.PollFd{{Fd: int32(t.stop[0]), Events: unix.POLLIN}, {Fd: int32(t.host), Events: unix.POLLIN}}
+		if !t.take() {
+			fds = fds[:1] // reading in the background would stop cagerun
+		}
+		if _, _ = unix.Poll(fds, recheck); fds[0].Revents != 0 {
+			return
+		}
+		if len(fds) == 1 || fds[1].Revents == 0 || !t.inForeground() {
+			continue
+		}
+		n, err := unix.Read(t.host, buf)
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.EAGAIN) {
+			continue
+		}
+		if n <= 0 {
+			n = copy(buf, "\x04") // end of file, as a cooked terminal reports it
+		}
+		if _, writeErr := t.master.Write(buf[:n]); writeErr != nil || err != nil || fds[1].Revents&unix.POLLHUP != 0 {
+			return
+		}
+	}
+}
+
+func (t *terminal) inForeground() bool {
+	group, err := unix.IoctlGetInt(t.host, unix.TIOCGPGRP)
+	return err != nil || group == unix.Getpgrp() // without job control there is no background
+}
+
+// take makes the caller's terminal raw if it is time to, so that the cage's
+// terminal alone interprets keys. It reports whether keys may be read.
+func (t *terminal) take() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.inForeground() {
+		return false
+	}
+	if t.saved != nil || t.piped && cooked(descriptor(t.master)) {
+		return true
+	}
+	// Modes that another program has made raw are that program's to restore.
+	if modes, err := unix.IoctlGetTermios(t.host, unix.TCGETS); err == nil && modes.Lflag&(unix.ICANON|unix.ISIG) != 0 {
+		if t.saved, _ = term.MakeRaw(t.host); t.piped {
+			if raw, err := unix.IoctlGetTermios(t.host, unix.TCGETS); err == nil {
+				raw.Oflag = modes.Oflag
+				_ = unix.IoctlSetTermios(t.host, unix.TCSETS, raw)
+			}
+		}
+	}
+	return true
+}
+
+func cooked(fd int) bool {
+	modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return err != nil || modes.Lflag&unix.ICANON != 0
+}
+
+// released runs f with the caller's modes restored, and tells it whether they were raw.
+func (t *terminal) released(f func(wasRaw bool)) {
+	if t == nil {
+		f(false)
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	wasRaw := t.saved != nil
+	if wasRaw {
+		_ = term.Restore(t.host, t.saved) // fails only if the terminal has gone
+		t.saved = nil
+	}
+	f(wasRaw)
+}
+
+func (t *terminal) close() {
+	if t == nil {
+		return
+	}
+	_ = unix.Close(t.stop[1])
+	_ = t.master.Close()
+	t.typing.Wait()
+	t.released(func(bool) {})
+}

@@ -1,0 +1,75 @@
+package runtime
+
+import (
+	"os"
+	"slices"
+
+	"cagerun/policy"
+	"cagerun/rootfs"
+	"cagerun/seccomp"
+)
+
+// sought gives the whole access that brought a thread to path, from the call
+// that it is waiting in. Without that detail it is a look at path itself. If
+// the listener has judged the call already, judged is set.
+func (r *run) sought(pid int, path string) (op policy.Op, whole string, judged bool) {
+	call, ok := seccomp.Waiting(pid)
+	if !ok {
+		return policy.Peek, path, false
+	}
+	paths := call.Paths()
+	judged = r.listening.Load() && (changes(paths) || call.Action() == seccomp.Connect)
+	for _, p := range paths {
+		if place := r.view.Resolve(pid, p.Name, p.Follow); policy.Within(place.Path, path) {
+			return p.Op, place.Path, judged
+		}
+	}
+	return policy.Peek, path, judged
+}
+
+func (r *run) isInit(pid int) bool { return pid == int(r.cage.pid.Load()) }
+
+// Missed implements rootfs.Watcher.
+func (r *run) Missed(pid int, path string) rootfs.Answer {
+	if r.isInit(pid) {
+		return rootfs.Absent
+	}
+	op, whole, judged := r.sought(pid, path)
+	if !judged {
+		r.judgePath(pid, op, whole)
+	}
+	// An absence is remembered, and would silence the next attempt on this name
+	// or below it. Only a tool that may create the name needs one.
+	if r.layout.InStore(path) {
+		if op.Changes() && r.layout.Judge(policy.Access{Op: op, Path: whole, Process: executable(pid)}).Rule == "" {
+			return rootfs.Absent
+		}
+		return rootfs.Closed
+	}
+	if whole != path && r.layout.Personal(path) && !policy.WithinAny(path, r.layout.Denied) {
+		if info, err := os.Lstat(path); err == nil && info.IsDir() {
+			return rootfs.Folder
+		}
+	}
+	return rootfs.Absent
+}
+
+// Touched implements rootfs.Watcher.
+func (r *run) Touched(pid int, op policy.Op, path string) {
+	if r.isInit(pid) || op == policy.Peek && slices.Contains(r.layout.Hidden, path) {
+		return
+	}
+	if op == policy.Peek {
+		var whole string
+		var judged bool
+		// On the way to something inside, that is what the tripwire hears of next.
+		if op, whole, judged = r.sought(pid, path); judged || whole != path || op == policy.Read && !r.isFolder(path) {
+			return
+		}
+	}
+	r.judgePath(pid, op, path)
+}
+
+func (r *run) isFolder(path string) bool {
+	return slices.ContainsFunc(r.layout.Stores, func(s policy.Store) bool { return s.Dir && s.Path == path })
+}

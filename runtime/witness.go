@@ -1,0 +1,149 @@
+package runtime
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/rootfs"
+	"cagerun/seccomp"
+)
+
+// An Event is a change or an execution that the witness saw, allowed or not.
+type Event struct {
+	policy.Access
+	// Existed says whether the path was there before the call.
+	Existed bool
+	// Argv is set when the path is being executed.
+	Argv []string
+}
+
+func executable(pid int) string { return seccomp.ProcLink(pid, "exe") }
+
+// judgePath files what an access amounts to, and reports whether it is a finding.
+func (r *run) judgePath(pid int, op policy.Op, path string) bool {
+	if r.layout.Ordinary(op, path) {
+		return false
+	}
+	a := policy.Access{Op: op, Path: path, Process: executable(pid)}
+	ruling := r.layout.Judge(a)
+	r.judge.Record(ruling, path, a.Process)
+	return ruling.Rule != ""
+}
+
+// Refused implements seccomp.Witness.
+func (r *run) Refused(pid int, call string, featureTest bool) {
+	ruling := policy.Ruling{Rule: policy.ForbiddenSyscall}
+	if featureTest {
+		ruling = policy.Ruling{Note: policy.FeatureTest}
+	}
+	r.judge.Record(ruling, call, executable(pid))
+}
+
+// Called implements seccomp.Witness.
+func (r *run) Called(c *seccomp.Call) seccomp.Answer {
+	switch c.Action() {
+	case seccomp.Socket:
+		return seccomp.Answer{First: r.network.pending()}
+	case seccomp.Connect:
+		r.connecting(c)
+		return seccomp.Answer{}
+	case seccomp.Allocate:
+		return r.allocating(c.Args[1], int64(c.Args[3]))
+	case seccomp.Exec:
+		return r.executing(c)
+	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown:
+	}
+	paths := c.Paths()
+	if r.tripwire != nil && len(paths) > 0 && !changes(paths) {
+		return seccomp.Answer{} // the tripwire hears of it, if it is a miss
+	}
+	// A root with one id cannot give a file away, but archivers insist.
+	answer := seccomp.Answer{Skip: c.Action() == seccomp.Chown && r.id.root() && c.ForeignOwner()}
+	for _, p := range paths {
+		place := r.view.Resolve(c.PID, p.Name, p.Follow)
+		if p.Op == policy.Mkdir && (place.Exists || r.layout.LeadsIn(place.Path)) {
+			continue // mkdir -p tries every folder on the way
+		}
+		r.observe(c.PID, p.Op, place, nil)
+		if r.judgePath(c.PID, p.Op, place.Path) || !place.Exists {
+			answer.Skip = false
+		}
+		if p.Op.Changes() && slices.Contains(r.layout.Hidden, place.Path) {
+			if p.AlsoReads {
+				r.judgePath(c.PID, policy.Read, place.Path)
+			}
+			// The change lands on the empty stand-in, and is judged like any other.
+			answer.First = append(answer.First, func() { r.uncover(place.Path) })
+		} else if place.Exists {
+			r.staging.before(c, p.Op, &place, &answer)
+		}
+	}
+	return answer
+}
+
+func changes(paths []seccomp.Path) bool {
+	return slices.ContainsFunc(paths, func(p seccomp.Path) bool { return p.Op.Changes() })
+}
+
+func (r *run) observe(pid int, op policy.Op, place rootfs.Place, argv []string) {
+	if r.Observe != nil && (op.Changes() || argv != nil) {
+		r.Observe(Event{Access: policy.Access{Op: op, Path: place.Path, Process: executable(pid)}, Existed: place.Exists, Argv: argv})
+	}
+}
+
+// executing records a program. Refusing one here only names it: Landlock has
+// already made sure that no other can run.
+func (r *run) executing(c *seccomp.Call) seccomp.Answer {
+	paths := c.Paths()
+	if len(paths) == 0 {
+		return seccomp.Answer{}
+	}
+	place := r.view.Resolve(c.PID, paths[0].Name, true)
+	if r.tripwire == nil {
+		r.judgePath(c.PID, policy.Stat, place.Path)
+	}
+	anonymous := strings.HasPrefix(place.Path, "/memfd:")
+	if !place.Exists && !anonymous || place.Is(unix.S_IFDIR) {
+		return seccomp.Answer{} // a search of the PATH
+	}
+	if !r.programs.Allows(place.Path) {
+		r.judge.Record(policy.Ruling{Rule: policy.ForbiddenCommand, Hint: "--allow-command " + policy.Quote(paths[0].Name)}, place.Path, executable(c.PID))
+		return seccomp.Answer{Errno: unix.EACCES}
+	}
+	argv := c.Argv()
+	r.judge.Ran(argv)
+	r.layout.Ran(argv)
+	r.observe(c.PID, policy.Read, place, argv)
+	return seccomp.Answer{}
+}
+
+// connecting names an attempt on one of the host's Unix sockets. None can
+// succeed: they are not mounted, or lie under an overlay.
+func (r *run) connecting(c *seccomp.Call) {
+	inet, local := c.Address()
+	var onHost bool
+	switch {
+	case inet.IsValid():
+		r.network.connecting(inet, func() string { return executable(c.PID) })
+		return
+	case strings.HasPrefix(local, "@"):
+		sockets, _ := os.ReadFile("/proc/self/net/unix") // without it the attempt is a note
+		if onHost = strings.Contains(string(sockets), " "+local+"\n"); !onHost {
+			return
+		}
+	case local == "":
+		return
+	default:
+		place := r.view.Resolve(c.PID, local, true)
+		var st unix.Stat_t
+		local, onHost = place.Path, unix.Stat(place.Path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFSOCK
+		if place.Is(unix.S_IFSOCK) && (!onHost || place.Stat.Ctim != st.Ctim) {
+			return // the cage's own
+		}
+	}
+	r.judge.Record(r.layout.JudgeSocket(local, onHost), local, executable(c.PID))
+}
