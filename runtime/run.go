@@ -80,6 +80,9 @@ type run struct {
 	programs *rootfs.Programs
 	stdio    *stdio
 
+	whyNoTripwire error
+	trial         bool // the doctor's
+
 	listener   *seccomp.Listener
 	listening  atomic.Bool
 	proc       string // the cage's /proc
@@ -94,6 +97,14 @@ type run struct {
 // and no result, the command never ran. With both, it ran, and something
 // afterwards could not be done.
 func Run(ctx context.Context, req *Request) (*Result, error) {
+	r, err := newRun(req)
+	if err != nil {
+		return nil, err
+	}
+	return r.execute(ctx)
+}
+
+func newRun(req *Request) (*run, error) {
 	id, err := whoAmI()
 	if err != nil {
 		return nil, err
@@ -102,17 +113,21 @@ func Run(ctx context.Context, req *Request) (*Result, error) {
 	if r.judge = req.Judge; r.judge == nil {
 		r.judge = policy.NewJudge(req.Policy.Profile, func(f policy.Finding) { r.journal.finding(f) })
 	}
+	return r, nil
+}
+
+func (r *run) execute(ctx context.Context) (result *Result, err error) {
 	if err := errors.Join(rootfs.OpenBench(), limits.Shield()); err != nil {
 		return nil, explainRefusal(err)
 	}
 
 	// Building the namespaces takes longest, so all else happens beside it.
 	name := "cagerun-" + r.receipt.ID
-	if r.cage, err = startCage(id, name); err != nil {
+	if r.cage, err = startCage(r.id, name); err != nil {
 		return nil, err
 	}
 	r.group = background(func() *limits.Group {
-		g := limits.Open(r.limits, name, id.cgroupFS(), id.UID)
+		g := limits.Open(r.limits, name, r.id.cgroupFS(), r.id.UID)
 		if <-r.cage.created; r.cage.err == nil {
 			g.Admit(int(r.cage.pid.Load()))
 		}

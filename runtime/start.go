@@ -112,7 +112,7 @@ func (r *run) pwd() string {
 // build prepares the mounts, and has init assemble them.
 func (r *run) build(plan *rootfs.Plan) (*rootfs.Root, error) {
 	// Without a tripwire the filter traps reads too: slower, and as exact.
-	if r.tripwire, _ = rootfs.NewTripwire(r.id.cageUID, r.id.cageGID, r); r.tripwire != nil {
+	if r.tripwire, r.whyNoTripwire = rootfs.NewTripwire(r.id.cageUID, r.id.cageGID, r); r.tripwire != nil {
 		go func() {
 			r.tripwire.Serve()
 			r.lostWitness("the tripwire stopped")
@@ -173,6 +173,10 @@ func (r *run) confine(command *wire.Command) error {
 	}
 	if err := r.network.before(mayBeUnwitnessed); err != nil {
 		return err
+	}
+
+	if r.trial {
+		_ = r.network.attach() // the doctor asks again, and gets the same answer
 	}
 
 	r.receipt.Workspace = r.layout.Workspace

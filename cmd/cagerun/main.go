@@ -30,10 +30,12 @@ func subcommands() []*cobra.Command {
 		receiptsCommand(),
 		showCommand(),
 		verifyCommand(),
+		replayCommand(),
 		diffCommand(),
 		approveCommand(),
 		discardCommand(),
 		undoCommand(),
+		doctorCommand(),
 		versionCommand(),
 	}
 }

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+)
+
+func replayCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "replay ID", Short: "Run a receipt's command again under its policy, apply nothing, and say what differs",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: completeReceipt,
+	}
+	out := addOutputFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		earlier, err := findReceipt(args[0])
+		if err != nil {
+			return err
+		}
+		if earlier.Kind != receipt.KindRun {
+			return policy.Usagef("%s is a record of kind %s, and only a run can be replayed", earlier.ID, earlier.Kind)
+		}
+		asked, err := earlier.Invocation()
+		if err != nil {
+			return err
+		}
+		if _, err := os.Stat(asked.Directory); err != nil {
+			return policy.Usagef("replay %s where it ran: %w", earlier.ID, err)
+		}
+		req, err := newRequest(asked.Command)
+		if err != nil {
+			return err
+		}
+		req.Dir, req.Policy, req.NeverApply = asked.Directory, asked.Policy, true
+		result, err := out.run(cmd.Context(), req)
+		if err != nil {
+			return err
+		}
+		if err := out.printDifferences(earlier, result.Receipt); err != nil {
+			return err
+		}
+		return exitStatus(result.Status())
+	}
+	return cmd
+}
+
+func (o *outputFlags) printDifferences(earlier, later *receipt.Receipt) error {
+	differences := receipt.Compare(earlier, later)
+	switch {
+	case o.json:
+		return writeJSON(os.Stderr, map[string][]receipt.Difference{"differences": differences})
+	case len(differences) > 0:
+		warnf("differs from %s (- then, + now):", earlier.ID)
+	case !o.quiet:
+		warnf("no difference from %s", earlier.ID)
+	}
+	for _, d := range differences {
+		sign := "-"
+		if d.New {
+			sign = "+"
+		}
+		fmt.Fprintf(os.Stderr, "  %s %s %s\n", sign, d.Kind, policy.Printable(d.What))
+	}
+	return nil
+}

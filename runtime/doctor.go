@@ -1,0 +1,119 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/receipt"
+	"cagerun/rootfs"
+)
+
+// Health is how well one thing works on this host.
+type Health string
+
+// The grades of health.
+const (
+	Good   Health = "ok"
+	Weaker Health = "weaker" // a slower or looser mechanism stands in
+	Broken Health = "failed" // no cage can be built
+)
+
+// A Diagnosis is one line of a Checkup.
+type Diagnosis struct {
+	Name   string `json:"name"`
+	Status Health `json:"status"`
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy"`
+}
+
+// A Checkup says what this host can enforce.
+type Checkup struct {
+	OK     bool         `json:"ok"`
+	Tier   receipt.Tier `json:"cage_tier"`
+	Checks []Diagnosis  `json:"checks"`
+}
+
+// Doctor finds out by building a real cage, in a folder of its own below the
+// request's state folder. It logs nothing.
+func Doctor(ctx context.Context, req *Request) *Checkup {
+	c := &Checkup{}
+	c.checkKernel()
+	r, err := trialRun(ctx, *req)
+	if err != nil {
+		detail, remedy, _ := strings.Cut(err.Error(), "\n")
+		c.add("cage", errors.New(detail), Broken, "", remedy)
+		return c
+	}
+	c.OK, c.Tier = true, r.receipt.Tier
+	c.add("cage", nil, Good, "namespaces, mounts and the system call filter work", "")
+
+	c.add("witness", r.whyNoTripwire, Weaker, "the tripwire sees attempts at no cost to ordinary reads",
+		"every read is trapped instead, which is slower; make /dev/fuse usable: sudo modprobe fuse; in a container, --device /dev/fuse")
+	if r.listener == nil {
+		c.add("listener", errors.New("another program holds the one seccomp listener, as under WSL2"), Weaker, "",
+			"programs, failed writes and forbidden calls go unrecorded, and folders cannot be renamed; use a host without that filter")
+	}
+	c.add("limits", r.group().WhyNoCgroup, Weaker, c.Tier.Limits+" enforces memory, processes and CPU",
+		"a watchdog enforces them, a few milliseconds late; for a cgroup, use a systemd session on cgroup v2 (on a server: loginctl enable-linger)")
+
+	var copied, noLandlock error
+	if c.Tier.Workspace != "staged" {
+		copied = fmt.Errorf("%s cannot hold an overlay, so each run copies its workspace", req.StateDir)
+	}
+	c.add("workspace", copied, Weaker, "changes are staged in an overlay", "set XDG_STATE_HOME to a folder on ext4, XFS or Btrfs")
+	if rootfs.LandlockABI() < 2 {
+		noLandlock = errors.New("the kernel has no Landlock, so --allow-command is refused")
+	}
+	c.add("landlock", noLandlock, Weaker, "--allow-command can be enforced", "add landlock to the kernel's lsm= boot parameter")
+	c.add("network", r.network.attach(), Weaker, "the filtering network can be linked", "cages get no network; load the modules: sudo modprobe -a veth nf_tables")
+	return c
+}
+
+func (c *Checkup) add(name string, problem error, grade Health, fine, remedy string) {
+	d := Diagnosis{Name: name, Status: Good, Detail: fine}
+	if problem != nil {
+		d = Diagnosis{name, grade, problem.Error(), remedy}
+	}
+	c.Checks = append(c.Checks, d)
+}
+
+func (c *Checkup) checkKernel() {
+	var uts unix.Utsname
+	var major, minor int
+	err := unix.Uname(&uts)
+	release := unix.ByteSliceToString(uts.Release[:])
+	if _, _ = fmt.Sscanf(release, "%d.%d", &major, &minor); major*1000+minor < 6001 {
+		err = fmt.Errorf("the kernel, %s, is older than 6.1", release)
+	}
+	c.add("kernel", err, Broken, "Linux "+release, "use Linux 6.1 or later")
+}
+
+func trialRun(ctx context.Context, req Request) (*run, error) {
+	if err := os.MkdirAll(req.StateDir, 0o700); err != nil {
+		return nil, fmt.Errorf("%w\nset XDG_STATE_HOME to a writable folder", err)
+	}
+	trial, err := os.MkdirTemp(req.StateDir, "doctor")
+	if err != nil {
+		return nil, fmt.Errorf("%w\nset XDG_STATE_HOME to a writable folder", err)
+	}
+	defer os.RemoveAll(trial)
+	req.StateDir, req.Dir = filepath.Join(trial, "state"), filepath.Join(trial, "work")
+	req.Command, req.Stdin, req.Stdout, req.Stderr, req.Warn = []string{"/bin/sh", "-c", ":"}, nil, nil, nil, func(string) {}
+	// With a repository of its own, the trial never stages one that lies above it.
+	if err := os.MkdirAll(filepath.Join(req.Dir, ".git"), 0o700); err != nil {
+		return nil, err
+	}
+	r, err := newRun(&req)
+	if err != nil {
+		return nil, err
+	}
+	r.trial = true
+	_, err = r.execute(ctx)
+	return r, err
+}
