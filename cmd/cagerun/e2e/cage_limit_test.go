@@ -31,7 +31,7 @@ func (r *result) endedBy(reason receipt.Reason) *result {
 func TestLimitMechanismIsNamed(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		want := os.Getenv("CAGERUN_TEST_LIMITS")
-		if want == "" && testenv.Privileged() && !h.Root() {
+		if testenv.Privileged() && !h.Root() {
 			want = "watchdog" // the made-up user has no systemd to delegate a cgroup
 		}
 		allowed := []string{want}

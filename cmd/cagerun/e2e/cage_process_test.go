@@ -196,7 +196,7 @@ func TestJobControlWorksInsideTheCage(t *testing.T) {
 		p.expect("60\r\n")
 		p.send("\x1a")
 		p.expect("Stopped")
-		p.send("kill -KILL %1; wait; exit 0\n")
+		p.send("disown; exit 0\n")
 		p.wait().passed().lacks("no job control")
 	})
 }

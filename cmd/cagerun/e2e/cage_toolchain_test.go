@@ -109,12 +109,12 @@ func TestRustupGivesTheSameCompiler(t *testing.T) {
 
 func TestProgramOnlyInANixStyleStore(t *testing.T) {
 	each(t, everyone, func(_ *testing.T, h *host) {
-		store := filepath.Join(h.Base, "nix/store")
+		store := h.replaceRoot() + "/nix/store"
 		h.write(store+"/a1b2-greet-1.0/share/greeting", "hello\n")
-		h.write(store+"/a1b2-greet-1.0/bin/greet", "#!"+store+"/c3d4-dash-0.5/bin/sh\ncat "+store+"/a1b2-greet-1.0/share/greeting\n")
+		h.write(store+"/a1b2-greet-1.0/bin/greet", "#!/nix/store/c3d4-dash-0.5/bin/sh\ncat /nix/store/a1b2-greet-1.0/share/greeting\n")
 		h.must("install", "-D", "/bin/sh", store+"/c3d4-dash-0.5/bin/sh")
-		h.symlink(store+"/a1b2-greet-1.0/bin/greet", store+"/e5f6-profile/bin/greet")
-		h.symlink(store+"/e5f6-profile", "~/.local/state/nix/profiles/profile")
+		h.symlink("/nix/store/a1b2-greet-1.0/bin/greet", store+"/e5f6-profile/bin/greet")
+		h.symlink("/nix/store/e5f6-profile", "~/.local/state/nix/profiles/profile")
 		h.symlink(".local/state/nix/profiles/profile", "~/.nix-profile")
 		h.prependPath("~/.nix-profile/bin")
 		h.sameAsNative("greet").prints("hello\n")
@@ -185,5 +185,14 @@ func TestConcurrentRunsShareAWorkspaceAndItsCache(t *testing.T) {
 		}
 		h.sh("cat a b c").passed().prints("a\nb\nc\n")
 		h.cagerun("verify").status(0)
+	})
+}
+
+func TestScriptWhoseInterpreterIsUnderTheHome(t *testing.T) {
+	each(t, rootAndUser, func(_ *testing.T, h *host) {
+		h.installPython("~/opt/python")
+		h.write("~/.local/bin/tool", "#!"+h.path("~/opt/python/bin/python3")+"\n"+whichPython)
+		h.prependPath("~/.local/bin")
+		h.sameAsNative("tool")
 	})
 }

@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,6 +30,24 @@ func (h *host) replaceEtc() string {
 	h.must("sh", "-c", `cd / && find etc \( ! -perm -o+r -prune \) -o -print0 | tar c --null --no-recursion -T - | tar x -C "$0"`, h.Base)
 	h.mount(etc, "/etc", "", unix.MS_BIND)
 	return etc
+}
+
+// replaceRoot gives the host a root directory that the test may add to, at the
+// path returned.
+func (h *host) replaceRoot() string {
+	h.t.Helper()
+	root := h.mkdir(filepath.Join(h.Base, "root"))
+	h.mount(root, root, "", unix.MS_BIND)
+	top, _, _ := strings.Cut(h.Base[1:], "/")
+	for _, name := range slices.Compact(slices.Sorted(slices.Values([]string{"bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "tmp", "usr", top}))) {
+		if h.exists("/" + name) {
+			h.mount("/"+name, h.mkdir(root+"/"+name), "", unix.MS_BIND|unix.MS_REC)
+		}
+	}
+	check(h.t, h.Do(func() error {
+		return errors.Join(unix.Chdir(root), unix.PivotRoot(".", "."), unix.Unmount(".", unix.MNT_DETACH))
+	}))
+	return root
 }
 
 func TestCommandKeepsTheCallersIdentityAndDirectory(t *testing.T) {
