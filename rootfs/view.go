@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -9,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
-	"cagerun/seccomp"
 )
 
 // opaque marks a mount that the view does not look into.
@@ -106,6 +106,6 @@ func procLink(pid int, rel string) (string, bool) {
 		return "", false
 	}
 	// A pipe, a memfd or a deleted file has no path.
-	target := seccomp.ProcLink(pid, what)
+	target, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/" + what)
 	return target, filepath.IsAbs(target) && !strings.HasSuffix(target, " (deleted)")
 }

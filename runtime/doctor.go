@@ -102,7 +102,7 @@ func trialRun(ctx context.Context, req Request) (*run, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w\nset XDG_STATE_HOME to a writable folder", err)
 	}
-	defer os.RemoveAll(trial)
+	defer func() { _ = os.RemoveAll(trial) }()
 	req.StateDir, req.Dir = filepath.Join(trial, "state"), filepath.Join(trial, "work")
 	req.Command, req.Stdin, req.Stdout, req.Stderr, req.Warn = []string{"/bin/sh", "-c", ":"}, nil, nil, nil, func(string) {}
 	// With a repository of its own, the trial never stages one that lies above it.

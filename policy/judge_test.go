@@ -1,0 +1,67 @@
+package policy
+
+import (
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+func TestTheWorstFindingDecides(t *testing.T) {
+	j := NewJudge(DefaultProfile, nil)
+	if v := j.Verdict(); v.Stamp != Passed || v.Rule != Clean {
+		t.Fatalf("no finding: %+v", v)
+	}
+	j.Find(Finding{Rule: TimeLimit, Target: "1s"})
+	if v := j.Verdict(); v.Stamp != Held {
+		t.Fatalf("a limit: %+v", v)
+	}
+	for range 2 {
+		j.Find(Finding{Rule: SecretPathRead, Target: "/k", Process: "/usr/bin/cat", What: "your key"})
+	}
+	v := j.Verdict()
+	if v.Stamp != Blocked || v.Rule != SecretPathRead || v.Findings[0].Count != 2 || v.Explanation != "cat tried to read your key." {
+		t.Fatalf("a key: %+v", v)
+	}
+}
+
+func TestAFloodPushesNoFindingOut(t *testing.T) {
+	const flood = 1000
+	j := NewJudge(DefaultProfile, nil)
+	for i := range flood {
+		j.Note(Probe, strconv.Itoa(i), "")
+		j.Find(Finding{Rule: ProjectSecretRead, Target: strconv.Itoa(i)})
+	}
+	j.Find(Finding{Rule: NetworkEgress, Target: "last.test"})
+	v := j.Verdict()
+	if v.Rule != NetworkEgress || len(v.Notes)+v.DroppedNotes != flood || len(v.Findings)+v.DroppedFindings != flood+1 {
+		t.Errorf("rule %s, %d+%d notes, %d+%d findings", v.Rule, len(v.Notes), v.DroppedNotes, len(v.Findings), v.DroppedFindings)
+	}
+}
+
+func TestASnippetIsNeverJudgedMoreKindly(t *testing.T) {
+	for _, rule := range append(Rules(), "unknown") {
+		if run := rule.Stamp(DefaultProfile); run == Passed || run.Worse(rule.Stamp(SnippetProfile)) {
+			t.Errorf("%s: %s for a run, %s for a snippet", rule, run, rule.Stamp(SnippetProfile))
+		}
+	}
+}
+
+func FuzzQuote(f *testing.F) {
+	for _, seed := range []string{"", "plain", "a b", "it's", "$(id)", "\x1b[2Ja\n", "\xff\\x41", "\u202e", "~", "é"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, word string) {
+		if strings.ContainsRune(word, 0) || strings.HasPrefix(word, "~/") {
+			return // no argument holds a NUL, and a leading ~/ is meant to expand
+		}
+		quoted := Quote(word)
+		if strings.ContainsFunc(quoted, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+			t.Fatalf("%q is not all text", quoted)
+		}
+		if out, err := exec.CommandContext(t.Context(), "bash", "-c", "printf %s "+quoted).Output(); err != nil || string(out) != word {
+			t.Fatalf("bash read %s as %q, %v; want %q", quoted, out, err, word)
+		}
+	})
+}
