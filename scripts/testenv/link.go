@@ -12,8 +12,10 @@ import (
 // The addresses on the link that Join makes, from the ranges reserved for
 // documentation.
 const (
-	NearAddr, NearAddr6 = "203.0.113.2", "2001:db8::2"
-	FarAddr, FarAddr6   = "203.0.113.10", "2001:db8::10"
+	NearAddr  = "203.0.113.2"
+	NearAddr6 = "2001:db8::2"
+	FarAddr   = "203.0.113.10"
+	FarAddr6  = "2001:db8::10"
 )
 
 // Join links the machine to a far one, with no route beyond. It needs privilege.
