@@ -79,7 +79,12 @@ func (s *staging) tier() string {
 func (s *staging) before(c *seccomp.Call, op policy.Op, place *rootfs.Place, answer *seccomp.Answer) {
 	switch path := place.Path; {
 	case c.Action() == seccomp.Rename:
-		if place.Is(unix.S_IFDIR) && (op == policy.Delete || c.Swaps()) {
+		if op != policy.Delete && !c.Swaps() {
+			return
+		}
+		if !place.Is(unix.S_IFDIR) {
+			s.stage.BeforeRename(path)
+		} else { // it may take long
 			answer.First = append(answer.First, func() { s.stage.BeforeRename(path) })
 		}
 	case c.Action() == seccomp.Link:

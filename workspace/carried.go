@@ -196,7 +196,7 @@ func (g *cargo) checkIndex() error {
 
 // fetched reports whether git fetch writes a ref: it then holds others' work.
 func fetched(ref string) bool {
-	return withinAny(ref, []string{"refs/remotes", "refs/tags", "refs/prefetch"})
+	return policy.WithinAny(ref, []string{"refs/remotes", "refs/tags", "refs/prefetch"})
 }
 
 func (g *cargo) checkRefs() error {

@@ -196,7 +196,7 @@ func (c *Changes) choose(paths []string, states ...state) ([]bool, error) {
 	}
 	chosen := make([]bool, len(c.Entries))
 	for i := range c.Entries {
-		chosen[i] = (len(states) == 0 || slices.Contains(states, c.states[i])) && (len(paths) == 0 || withinAny(c.Entries[i].path(), paths))
+		chosen[i] = (len(states) == 0 || slices.Contains(states, c.states[i])) && (len(paths) == 0 || policy.WithinAny(c.Entries[i].path(), paths))
 	}
 	return chosen, nil
 }

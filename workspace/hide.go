@@ -115,7 +115,7 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 	secrecy := map[string]policy.Secrecy{}
 	for _, path := range found.suspects {
 		kind := policy.SecrecyOf(filepath.Base(filepath.Dir(path)), filepath.Base(path))
-		if withinAny(path, granted) {
+		if policy.WithinAny(path, granted) {
 			continue
 		}
 		if _, isLink := slices.BinarySearch(found.links, path); isLink { // the secret is where it leads
@@ -135,7 +135,7 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 	guards, linked := map[string]guard{}, map[fileID]guard{}
 	for path, kind := range secrecy {
 		n := lstat(path)
-		if g := guardFor(path, &n, kind); g != "" && !withinAny(path, granted) {
+		if g := guardFor(path, &n, kind); g != "" && !policy.WithinAny(path, granted) {
 			guards[path] = g
 			if n.linked {
 				linked[n.id()] = g
@@ -144,7 +144,7 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 	}
 	if len(linked) > 0 {
 		walk(root, func(path string, n node) bool {
-			if g, ok := linked[n.id()]; ok && !withinAny(path, granted) {
+			if g, ok := linked[n.id()]; ok && !policy.WithinAny(path, granted) {
 				guards[path] = g
 			}
 			return true

@@ -134,7 +134,7 @@ func (c *repoChange) movedAmong(others map[string][]*entry) bool {
 
 func (c *repoChange) touches(prefixes ...string) bool {
 	return slices.ContainsFunc(c.entries, func(e *entry) bool {
-		return !e.Quiet && withinAny(relative(e.path(), c.dir), prefixes)
+		return !e.Quiet && policy.WithinAny(relative(e.path(), c.dir), prefixes)
 	})
 }
 

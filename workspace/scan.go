@@ -126,7 +126,7 @@ func (sc *scanner) visit(dir string) {
 	if dir != "." {
 		path = strings.TrimSuffix(sc.root, "/") + "/" + dir
 	}
-	if dir != "." && withinAny(path, sc.skip) {
+	if dir != "." && policy.WithinAny(path, sc.skip) {
 		return
 	}
 	st, err := sc.stat(dir, path)

@@ -61,10 +61,6 @@ func relative(path, dir string) string {
 	return strings.TrimPrefix(path[len(dir):], "/")
 }
 
-func withinAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return policy.Within(path, dir) })
-}
-
 // treeOf finds the innermost tree that holds a path.
 func (s *Stage) treeOf(path string) *tree {
 	for _, t := range slices.Backward(s.trees) {
@@ -92,7 +88,7 @@ func (s *Stage) planTrees() error {
 		}
 	}
 	for _, path := range slices.Sorted(slices.Values(s.Caches)) {
-		if s.treeOf(path) == nil && !withinAny(path, s.Policy.DenyRead) {
+		if s.treeOf(path) == nil && !policy.WithinAny(path, s.Policy.DenyRead) {
 			add(roleCache, path)
 		}
 	}
@@ -129,7 +125,7 @@ func (s *Stage) outsideGitDir() string {
 	linked := repo.Common != repo.Dir
 	switch {
 	case worktreeOf(hostFiles{}, repo) != s.Root, linked && filepath.Dir(repo.Dir) != repo.Common+"/worktrees",
-		!git.IsDir(hostFiles{}, repo.Common), policy.Within(s.Home, repo.Common), withinAny(repo.Common, s.Private):
+		!git.IsDir(hostFiles{}, repo.Common), policy.Within(s.Home, repo.Common), policy.WithinAny(repo.Common, s.Private):
 		s.Warn("git will not work in the cage: " + policy.Quote(s.repo) + " does not name this directory as its work tree; grant it with --allow-write")
 		return ""
 	}

@@ -33,9 +33,13 @@ func cageCommand() *cobra.Command {
 		if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
 			return err
 		}
+		req.Progress = progressLine()
 		result, err := out.run(cmd.Context(), req)
 		if err != nil {
 			return err
+		}
+		if !out.json && offerApproval(result.Receipt) && result.Status() == runtime.StatusHeld {
+			return exitStatus(result.Own)
 		}
 		return exitStatus(result.Status())
 	}
