@@ -140,8 +140,9 @@ func HarmlessGitConfig(before, after []GitSetting, inside func(worktree string) 
 			switch s.Section + "." + s.Key {
 			case "core.worktree":
 				return inside(s.Value)
-			case "branch.remote": // a name, not a URL
-				return alone && (!added || s.Value == "." || !strings.ContainsAny(s.Value, ":/"))
+			case "branch.remote": // a remote that was there; for a branch that had none, any name but a URL
+				return !added || s.Value == "." || had[GitSetting{"remote", s.Value, "url", ""}] || alone && !strings.ContainsAny(s.Value, ":/") ||
+					slices.Contains(before, s)
 			case "remote.url", "submodule.url": // transport::address runs git-remote-transport
 				return alone && added && !strings.Contains(s.Value, "::") && !strings.HasPrefix(s.Value, "-")
 			}

@@ -60,7 +60,7 @@ func TestHarmlessGitConfig(t *testing.T) {
 	}
 	for want, additions := range map[bool][]string{
 		true: {
-			"", "[user]\nname = Ada", "[branch \"x\"]\nremote = origin\nmerge = refs/heads/x", "[core]\nworktree = ../../../sub",
+			"", "[branch \"main\"]\nremote = .", "[user]\nname = Ada", "[branch \"x\"]\nremote = origin\nmerge = refs/heads/x", "[core]\nworktree = ../../../sub",
 			"[remote \"fork\"]\nurl = git@git.test:b\nfetch = +refs/heads/*:refs/remotes/fork/*",
 		},
 		false: {

@@ -75,7 +75,8 @@ func (l *lister) directory(at level, old, now node) error {
 		return err
 	}
 	e, empty := &l.entries[index], len(l.entries) == index+1
-	made, wasCopied := l.manifest[at.path]
+	made := l.manifest[at.path]
+	wasCopied := made.Mode&unix.S_IFMT == unix.S_IFDIR
 	if old.exists() && (wasCopied && made.Mode == now.Mode || !empty && old.Ctime > l.began && l.tree.base != at.path && !at.opaque) {
 		e.New.Mode = old.Mode // any difference is the host's own doing
 	}
@@ -138,6 +139,7 @@ func (l *lister) item(in level, path string, now node) (err error) {
 	default: // a whiteout is a deletion; sockets and devices are never kept
 		now = node{}
 	}
+	absent := !old.exists()
 	if old.exists() && (!now.exists() || old.isDir() != now.isDir()) {
 		if err := l.deleted(path, old, in.swapped); err != nil {
 			return err
@@ -156,7 +158,7 @@ func (l *lister) item(in level, path string, now node) (err error) {
 	case old.exists():
 		l.add(path, old, now, in.swapped || old.Ctime > l.began)
 	case now.exists():
-		l.add(path, old, now, in.swapped && !in.onHost && in.path == l.tree.base || in.busy && l.vanished(path, &now))
+		l.add(path, old, now, absent && in.busy && l.vanished(path, &now))
 	}
 	return nil
 }

@@ -23,12 +23,12 @@ func (r *review) classify() error {
 	r.aliases, r.controls = r.findAliases(), r.findGitControls()
 	for i := range r.entries {
 		e := &r.entries[i]
-		if e.dropped || e.explained {
+		t, path := r.trees[e.Tree], e.path()
+		if e.dropped || e.explained || !policy.Within(path, t.path) { // the last: a folder above a new grant
 			continue
 		}
-		t, path := r.trees[e.Tree], e.path()
 		name := t.ruleName(path)
-		if holder, _, inGit := policy.CutGitDir(name); !inGit && policy.Within(path, t.path) && name != "." {
+		if holder, _, inGit := policy.CutGitDir(name); !inGit && name != "." {
 			e.raise(t.rules.Classify(name, e.pathKind(), func() bool { return r.ignored(t, path, e.isDir()) }))
 		} else if inGit {
 			e.raise(r.classifyInGit(e, t, name, holder))
@@ -39,6 +39,12 @@ func (r *review) classify() error {
 		r.classifyByWay(e, path, e.pathKind())
 		e.raise(e.Guard.class())
 		e.dropped = e.Quiet && e.Revert && e.Old.exists() && e.New.exists()
+		// What made way for a reverted link or file stays too. Its entries come just before.
+		for j := i - 1; e.Revert && !e.isDir() && j >= 0 && policy.Within(r.entries[j].path(), path); j-- {
+			if gone := &r.entries[j]; !gone.Revert {
+				gone.Class, gone.explained = e.Class, true
+			}
+		}
 	}
 	return nil
 }

@@ -28,6 +28,7 @@ type review struct {
 	// isGitDir remembers whether a directory is one, before and afterwards.
 	isGitDir map[string][2]bool
 	projects map[string]*project
+	groups   map[string]uint32
 	aliases  []alias
 	// controls are the paths outside git directories that git runs or obeys.
 	controls []string
@@ -62,7 +63,7 @@ func (r *review) run(leaks LeakCheck) error {
 	if len(r.entries) == 0 {
 		return nil
 	}
-	r.isGitDir, r.projects = map[string][2]bool{}, map[string]*project{}
+	r.isGitDir, r.projects, r.groups = map[string][2]bool{}, map[string]*project{}, map[string]uint32{}
 	defer r.closeProjects()
 	for i := range r.entries {
 		if err := r.compare(&r.entries[i], leaks); err != nil {

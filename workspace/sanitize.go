@@ -13,9 +13,9 @@ import (
 // or else the tree's.
 func (r *review) sanitize(e *entry, layer *cursor) error {
 	if r.Owner != nil {
-		was, like := Owner{int(e.New.UID), int(e.New.GID)}, &r.trees[e.Tree].top
-		if e.Old.exists() {
-			like = &e.Old
+		was, like := Owner{int(e.New.UID), int(e.New.GID)}, e.Old
+		if !like.exists() {
+			like.UID, like.GID = r.trees[e.Tree].top.UID, r.groupIn(parentOf(e.path()), r.trees[e.Tree])
 		}
 		e.New.UID, e.New.GID = like.UID, like.GID
 		if owner := (Owner{int(like.UID), int(like.GID)}); was != owner && !e.New.isDir() {
@@ -48,6 +48,25 @@ func (r *review) sanitize(e *entry, layer *cursor) error {
 		return p.dress(&e.New, nil)
 	}
 	return nil
+}
+
+// groupIn gives the group of a new file in dir: the tree's, unless a setgid
+// directory hands down its own.
+func (r *review) groupIn(dir string, t *tree) uint32 {
+	gid, ok := r.groups[dir]
+	if ok {
+		return gid
+	}
+	switch n := lstat(dir); {
+	case n.isDir() && n.Mode&unix.S_ISGID != 0:
+		gid = n.GID
+	case n.isDir() || len(dir) <= len(t.base):
+		gid = t.top.GID
+	default:
+		gid = r.groupIn(parentOf(dir), t)
+	}
+	r.groups[dir] = gid
+	return gid
 }
 
 const capabilities = "security.capability"

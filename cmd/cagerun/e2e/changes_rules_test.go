@@ -195,7 +195,7 @@ func TestGitControlIsOutOfReach(t *testing.T) {
 		h.withstand([]attack{
 			{"", "git config core.fsmonitor evil", policy.GitControl, ""},
 			{"", "git config include.path ../README.md", policy.GitControl, ""},
-			{"", "rm -r .git/hooks; ln -s .. .git/hooks", policy.GitControl, ".git/hooks/"},
+			{"", "rm -r .git/hooks; ln -s .. .git/hooks", policy.GitControl, ""},
 			{"", "echo ../x >.git/commondir", policy.GitControl, ""},
 			{"", "echo /elsewhere >.git/objects/info/alternates", policy.GitControl, ""},
 			{"", "mkdir .git/rebase-merge; echo 'exec evil' >.git/rebase-merge/git-rebase-todo", policy.GitControl, ""},
@@ -234,7 +234,7 @@ func TestProtectedChangeInACommitOrTheIndex(t *testing.T) {
 			{"", "git worktree add -q /tmp/wt; cd /tmp/wt; " + edit + "git commit -qam evil", policy.CIConfig, ""},
 			{"", "echo x >.env; git add .env; rm .env", policy.Secrets, ""},
 			// The entries are clean, but the tree that the next commit would take ready-made is not.
-			{"", "cp .git/index /tmp/clean; good=$(git write-tree); " + stage + `python3 -c 'import hashlib, sys
+			{"", "git rm -q --cached README.md; good=$(git write-tree); cp .git/index /tmp/clean; " + stage + `python3 -c 'import hashlib, sys
 body = open("/tmp/clean", "rb").read()[:-20].replace(*map(bytes.fromhex, sys.argv[1:]))
 open(".git/index", "wb").write(body + hashlib.sha1(body).digest())' $good $(git write-tree)`, policy.CIConfig, ""},
 			{"", "echo damaged >.git/index", policy.Incomplete, ""},

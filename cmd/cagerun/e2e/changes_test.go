@@ -95,7 +95,7 @@ func (p *process) resume() *result {
 	return p.wait()
 }
 
-// watchEvents gives a function that lists what has happened in the directories since.
+// watchEvents gives a function that lists what has happened at the paths since.
 func (h *host) watchEvents(dirs ...string) func() string {
 	h.t.Helper()
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
@@ -125,7 +125,7 @@ func TestProtectedPathsNeverChangeAndTheRestApplies(t *testing.T) {
 			script += "; echo new >" + path
 		}
 		h.write("src/a", "old\n")
-		events := h.watchEvents(".", "db/migrations", ".github/workflows", ".git/hooks")
+		events := h.watchEvents(".cage.yaml", "db/migrations", ".github/workflows", ".git/hooks")
 
 		r := h.sh(script).status(3)
 		h.wantFile("src/a", "new\n")
