@@ -108,7 +108,7 @@ func (c *copier) copy(path string, n *node) error {
 		n.Mode &= unix.S_IFMT | permissions
 		err = clone(from, to, n, c.Owner)
 	}
-	if err == nil && n.linked {
+	if err == nil && n.linked() {
 		c.first[n.id()] = target
 	}
 	return ignoreUnreadable(err)

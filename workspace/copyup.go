@@ -31,7 +31,7 @@ func (s *Stage) BeforeRename(path string) {
 		s.prepareFile(t, path, &n, false)
 	case path != t.path && !s.guardsBelow(path) && !s.replaced(t, path):
 		walk(path, func(file string, n node) bool {
-			if n.linked {
+			if n.linked() {
 				s.prepareFile(t, file, &n, false)
 			}
 			return true
@@ -124,7 +124,7 @@ func (s *Stage) isForeign(t *tree, n *node) bool {
 func (s *Stage) prepareFile(t *tree, path string, n *node, always bool) {
 	// Package stores and git link their files for thrift, and never edit them.
 	_, _, inGit := policy.CutGitDir(path)
-	shared := n.linked && t.role != roleCache && t.role != roleGit && !inGit && !policy.Installed(path)
+	shared := n.linked() && t.role != roleCache && t.role != roleGit && !inGit && !policy.Installed(path)
 	foreign := s.isForeign(t, n)
 	if !always && !shared && !foreign || s.guardOf(path, t.path) != "" {
 		return
@@ -155,7 +155,7 @@ func (t *tree) namesOf(n *node) []string {
 	if t.siblings == nil {
 		t.siblings = map[fileID][]string{}
 		walk(t.path, func(path string, n node) bool {
-			if n.linked {
+			if n.linked() {
 				t.siblings[n.id()] = append(t.siblings[n.id()], path)
 			}
 			return !strings.HasSuffix(path, "/.git") && !policy.Installed(relative(path, t.path))

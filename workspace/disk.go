@@ -115,7 +115,7 @@ func (s *Stage) count(now space) {
 			if !n.isWhiteout() && !seen[n.id()] {
 				used += n.footprint()
 			}
-			if n.linked {
+			if n.linked() {
 				seen[n.id()] = true
 			}
 			return true

@@ -195,7 +195,7 @@ func (r *review) checkGitConfig(e *entry, dir string) (harmless bool, err error)
 	case e.Guard != guardScrubbed:
 		return true, nil
 	}
-	if !e.New.isFile() || e.New.linked { // another name of it would carry the credentials into the tree
+	if !e.New.isFile() || e.New.linked() { // another name of it would carry the credentials into the tree
 		return false, nil
 	}
 	e.Guard = ""

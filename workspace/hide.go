@@ -137,7 +137,7 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 		n := lstat(path)
 		if g := guardFor(path, &n, kind); g != "" && !policy.WithinAny(path, granted) {
 			guards[path] = g
-			if n.linked {
+			if n.linked() {
 				linked[n.id()] = g
 			}
 		}

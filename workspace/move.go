@@ -28,6 +28,8 @@ type mover struct {
 	slots map[string]bool
 	// inherits says, by directory, whether new files there get a group or an ACL from it.
 	inherits map[string]bool
+	// placed gives, by node.Link, a name that such a file already has in the tree.
+	placed map[uint64]string
 
 	tree, store, aside cursor
 }
@@ -35,7 +37,7 @@ type mover struct {
 func (c *Changes) newMover(d direction, resuming bool) *mover {
 	m := &mover{
 		Changes: c, direction: d, resuming: resuming, moved: make([]bool, len(c.Entries)),
-		failed: map[int]error{}, undisturbed: map[int]bool{}, slots: map[string]bool{}, inherits: map[string]bool{},
+		failed: map[int]error{}, undisturbed: map[int]bool{}, slots: map[string]bool{}, inherits: map[string]bool{}, placed: map[uint64]string{},
 	}
 	for _, name := range (hostFiles{}).Names(c.dir + "/slots") {
 		m.slots[c.dir+"/slots/"+name] = true
@@ -138,6 +140,9 @@ func (m *mover) step(i int) error {
 	switch {
 	case err == nil:
 		m.moved[i] = true
+		if to.linked() {
+			m.placed[to.Link] = e.path()
+		}
 	case errors.Is(err, errConflict) && e.Quiet && !e.isDir():
 		return nil // only a time is lost
 	case errors.Is(err, errConflict), errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR):
@@ -270,8 +275,27 @@ func (m *mover) add(p place, i int) error {
 	return err
 }
 
+// relink makes p another name of a file that was copied into the tree before, if there is one.
+func (m *mover) relink(p place, n *node) bool {
+	path, ok := m.placed[n.Link]
+	if !ok {
+		return false
+	}
+	var c cursor
+	defer c.close()
+	first, err := c.at(path)
+	if err != nil {
+		return false
+	}
+	now, _ := first.stat() // nothing matches nothing
+	return matches(path, &now, n) && unix.Linkat(first.dir, first.name, p.dir, p.name, 0) == nil
+}
+
 // addCopy gives a copy its name only when it is whole, and never over another file.
 func (m *mover) addCopy(src, p place, n *node) error {
+	if m.relink(p, n) {
+		return nil
+	}
 	if !n.isFile() {
 		return clone(src, p, n, m.ownerOf(n))
 	}
@@ -325,6 +349,9 @@ func linkOpen(f *os.File, p place) error {
 func (m *mover) viaTemp(src, p place, n *node, install func(temp place) error) error {
 	temp := m.beside(p)
 	defer unix.Unlinkat(temp.dir, temp.name, 0) //nolint:errcheck // it is gone unless a step failed
+	if m.relink(temp, n) {
+		return install(temp)
+	}
 	f, err := (*os.File)(nil), error(unix.EOPNOTSUPP)
 	if n.isFile() {
 		f, err = m.unnamedCopy(src, p, n)
@@ -415,7 +442,7 @@ func unchanged(p place, looked *node) bool {
 // keepsOwner reports whether a file must be rewritten where it is, because no
 // file that we make could have its owner or group.
 func (m *mover) keepsOwner(now, to *node) bool {
-	return !m.AsRoot && now.isFile() && to.isFile() && !now.linked && now.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 &&
+	return !m.AsRoot && now.isFile() && to.isFile() && !now.linked() && now.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 &&
 		(int(now.UID) != os.Geteuid() || int(now.GID) != os.Getegid())
 }
 

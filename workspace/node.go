@@ -33,17 +33,22 @@ type node struct {
 	Hash string `json:"sha256,omitempty"`
 	// Staged sums up a git index without the file times that git status rewrites.
 	Staged string `json:"staged,omitempty"`
+	// Link is the same for all names of a file that has several, and else 0.
+	Link uint64 `json:"link,omitempty"`
 
 	device, rdev uint64
-	linked       bool // it has other names
 	blocks       int64
 }
 
 func nodeOf(st *unix.Stat_t) node {
-	return node{
+	n := node{
 		Mode: st.Mode, Size: st.Size, Mtime: st.Mtim.Nano(), Ctime: st.Ctim.Nano(), Inode: st.Ino, UID: st.Uid, GID: st.Gid,
-		device: st.Dev, rdev: st.Rdev, linked: st.Nlink > 1 && st.Mode&unix.S_IFMT == unix.S_IFREG, blocks: st.Blocks,
+		device: st.Dev, rdev: st.Rdev, blocks: st.Blocks,
 	}
+	if st.Nlink > 1 && !n.isDir() {
+		n.Link = st.Ino ^ st.Dev<<40
+	}
+	return n
 }
 
 func (n node) format() uint32   { return n.Mode & unix.S_IFMT }
@@ -51,6 +56,7 @@ func (n node) exists() bool     { return n.Mode != 0 }
 func (n node) isDir() bool      { return n.format() == unix.S_IFDIR }
 func (n node) isFile() bool     { return n.format() == unix.S_IFREG }
 func (n node) isLink() bool     { return n.format() == unix.S_IFLNK }
+func (n node) linked() bool     { return n.Link != 0 && !n.isWhiteout() }
 func (n node) isWhiteout() bool { return n.format() == unix.S_IFCHR && n.rdev == 0 }
 func (n node) hasContent() bool { return n.isFile() || n.isLink() }
 

@@ -96,7 +96,7 @@ func (r *review) compare(e *entry, leaks LeakCheck) error {
 		if e.Old.sameMode(&e.New) && (e.New.Hash != "" && e.Old.Hash == e.New.Hash || !e.New.hasContent() || r.isStandIn(e)) {
 			// Only its time or its links are new.
 			e.Quiet = true
-			e.dropped = e.Conflict || e.Guard != "" || !e.New.linked && (e.Old.Mtime == e.New.Mtime || e.inGit())
+			e.dropped = e.Conflict || e.Guard != "" || !e.New.linked() && (e.Old.Mtime == e.New.Mtime && !e.Old.linked() || e.inGit())
 			return nil
 		}
 	}
@@ -119,7 +119,10 @@ func (r *review) indexEntries() {
 	r.final, r.named = make(map[string]*entry, len(r.entries)), map[string][]string{}
 	for i := range r.entries {
 		e := &r.entries[i]
-		if r.final[e.path()] == nil {
+		if first := r.final[e.path()]; first != nil && first.Tree != e.Tree {
+			e.dropped = true // two new grants need the same folder
+			continue
+		} else if first == nil {
 			dir := parentOf(e.path())
 			r.named[dir] = append(r.named[dir], e.path()[len(dir)+1:])
 		}
