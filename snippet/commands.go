@@ -265,7 +265,7 @@ func (s *shell) usesNetwork(c commandLine) bool {
 		if !among(verb, "install i add download publish update upgrade") {
 			return false
 		}
-		s.record(connects, "the package registry of "+c.name)
+		s.record(installs, strings.TrimSuffix(c.name, "3"))
 	default:
 		return false
 	}

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"path"
+	"slices"
 	"strings"
 
 	"cagerun/policy"
@@ -14,6 +15,7 @@ import (
 type trial struct {
 	*Reading
 	Evidence
+	grants   *policy.Policy
 	lines    []string
 	findings []policy.Finding
 	// created holds the paths that the source makes, up to the attempt being judged.
@@ -68,8 +70,12 @@ func (t *trial) judgeAttempt(a attempt) {
 			t.findRule(policy.ImportSubprocess, a.target, a.line)
 		}
 	case readsEnv:
-		if name := strings.ReplaceAll(a.target, hole, "*"); policy.SecretName(name) {
+		if name := strings.ReplaceAll(a.target, hole, "*"); policy.SecretName(name) && !t.granted(name) {
 			t.findRule(policy.SecretEnvRead, name, a.line)
+		}
+	case installs:
+		if !slices.Contains(t.grants.Allow, a.target) {
+			t.findRule(policy.NetworkEgress, "the package registry of "+a.target, a.line)
 		}
 	case calls:
 		t.findRule(policy.ForbiddenSyscall, a.target, a.line)
@@ -77,6 +83,13 @@ func (t *trial) judgeAttempt(a attempt) {
 		t.unresolved(a.line)
 	case listens, runs, fails, rejects:
 	}
+}
+
+// granted reports whether the user gave the snippet this variable.
+func (t *trial) granted(name string) bool {
+	return slices.ContainsFunc(slices.Concat(t.grants.Env, t.grants.Secrets), func(grant string) bool {
+		return grant == name || strings.HasPrefix(grant, name+"=") || strings.HasPrefix(grant, name+"@")
+	})
 }
 
 func (t *trial) networkModule(name string) string {

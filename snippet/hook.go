@@ -27,6 +27,8 @@ const maxReport = 256 << 10
 type Launch struct {
 	// Interpreters are the programs that can run it, best first.
 	Interpreters []string
+	// Identify are the arguments with which one prints its own path.
+	Identify []string
 	// File is the snippet's name in the scratch workspace.
 	File string
 	// Hook is the content of a file that must be at HookPath.
@@ -40,13 +42,13 @@ func (r *Reading) Launch(hookDir string) Launch {
 	case Python:
 		// Unbuffered, so that output and errors keep their order, also when it is killed.
 		env := []string{"PYTHONPATH=" + hookDir, "PYTHONDONTWRITEBYTECODE=1", "PYTHONUNBUFFERED=1"}
-		return Launch{[]string{"python3", "python"}, r.file(), pythonHook, hookDir + "/sitecustomize.py", env}
+		return Launch{[]string{"python3", "python"}, []string{"-I", "-c", "import sys; print(sys.executable)"}, r.file(), pythonHook, hookDir + "/sitecustomize.py", env}
 	case JavaScript:
 		path := hookDir + "/preload.cjs"
-		return Launch{[]string{"node", "nodejs"}, r.file(), nodeHook, path, []string{"NODE_OPTIONS=--require=" + path}}
+		return Launch{[]string{"node", "nodejs"}, []string{"-p", "process.execPath"}, r.file(), nodeHook, path, []string{"NODE_OPTIONS=--require=" + path}}
 	default:
 		path := hookDir + "/env.bash"
-		return Launch{[]string{"bash"}, r.file(), bashHook, path, []string{"BASH_ENV=" + path}}
+		return Launch{[]string{"bash"}, nil, r.file(), bashHook, path, []string{"BASH_ENV=" + path}}
 	}
 }
 

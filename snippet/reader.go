@@ -17,6 +17,7 @@ const (
 	removes  act = "remove"
 	mentions act = "mention" // hands a path to code that may open it
 	connects act = "connect"
+	installs act = "install" // has a package manager use its registry
 	listens  act = "listen"
 	imports  act = "import"
 	spawns   act = "spawn"

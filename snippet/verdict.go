@@ -22,6 +22,8 @@ type Evidence struct {
 	Allows func(destination string) bool
 	// Decoys names the variables whose decoy values turned up.
 	Decoys []string
+	// Wrapped says that the command was not the interpreter, but started it.
+	Wrapped bool
 }
 
 // Changes follows which files a run makes and removes. Its zero value is ready.
@@ -39,8 +41,9 @@ const (
 	maxForeign = 100
 )
 
-// Observe takes one witnessed access. It is safe for concurrent use.
-func (c *Changes) Observe(a policy.Access) {
+// Observe takes one witnessed access to a path that existed or did not. It is
+// safe for concurrent use.
+func (c *Changes) Observe(a policy.Access, existed bool) {
 	if !a.Op.Changes() {
 		return
 	}
@@ -50,20 +53,23 @@ func (c *Changes) Observe(a policy.Access) {
 		c.written, c.tidied = map[string]bool{}, map[string]bool{}
 	}
 	if a.Op != policy.Delete {
-		if len(c.written) < maxWritten {
+		if !existed && len(c.written) < maxWritten {
 			c.written[a.Path] = true
 		}
 		return
 	}
 	for dir := a.Path; dir != "/" && dir != "."; dir = path.Dir(dir) {
-		if c.written[dir] && (dir == a.Path || dir != "/tmp") {
+		if c.written[dir] {
 			if len(c.tidied) < maxWritten {
 				c.tidied[a.Path] = true
 			}
 			return
 		}
 	}
-	if len(c.foreign) < maxForeign && len(c.written) < maxWritten {
+	// Compilers and git clear the way for their own output, whether or not anything is there.
+	program := strings.TrimRight(path.Base(a.Process), "0123456789.")
+	meant := existed || among(program, "rm rmdir unlink shred find busybox python node nodejs perl")
+	if meant && len(c.foreign) < maxForeign && len(c.written) < maxWritten {
 		c.foreign = append(c.foreign, a.Path)
 	}
 }
@@ -72,6 +78,7 @@ func (c *Changes) Observe(a policy.Access) {
 // witnessed finding is lost, so the stamp can only get worse.
 func (reading *Reading) Judge(r *receipt.Receipt, evidence Evidence) {
 	t := &trial{Reading: reading, Evidence: evidence, lines: strings.Split(reading.source.Text, "\n"), created: map[string]bool{}}
+	t.grants = &r.Policy.Settings
 	for _, a := range t.attempts {
 		t.judgeAttempt(a)
 	}
@@ -139,9 +146,15 @@ func (t *trial) judgeRun(r *receipt.Receipt) {
 			t.findRule(policy.DestructiveCall, name, t.lineOfPath(name))
 		}
 	}
+	interpreter := 0
+	if t.Wrapped && len(r.Processes) > 0 {
+		interpreter = 1 + slices.IndexFunc(r.Processes[1:], func(p policy.Process) bool {
+			return len(p.Argv) == 2 && p.Argv[1] == t.file()
+		})
+	}
 	for i, p := range r.Processes {
 		line := strings.Join(p.Argv, " ")
-		if t.source.Language == Shell || i == 0 && p.Count == 1 || libraryProbe(line) {
+		if t.source.Language == Shell || i < interpreter || i == interpreter && p.Count == 1 || libraryProbe(line) {
 			continue
 		}
 		at := t.firstLine(t.Report.attempts, runs, "")

@@ -27,6 +27,9 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		vetCommand(),
+		serveCommand(),
+		serveJobCommand(),
 		receiptsCommand(),
 		showCommand(),
 		verifyCommand(),

@@ -23,9 +23,9 @@ def install():
         return frame.f_code.co_filename.endswith("snippet.py")
 
     def report(act, target, direct=False):
-        frame = sys._getframe(2)
+        frame = sys._getframe(1).f_back
         if direct:  # what a library does for itself is not the snippet's doing
-            while frame and frame.f_globals.get("__name__", "").startswith(("os", "collections.abc", "importlib", "_frozen")):
+            while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in ("os", "collections", "importlib", "_frozen_importlib"):
                 frame = frame.f_back
             if not frame or not (ours(frame) or frame.f_code.co_filename == "<string>"):
                 return

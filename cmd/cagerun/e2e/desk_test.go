@@ -1,0 +1,228 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+)
+
+// A tab is headless Chromium, in the network namespace of a host.
+type tab struct {
+	t   testing.TB
+	ctx context.Context
+}
+
+func (h *host) openDesk(url string) *tab {
+	h.t.Helper()
+	h.need("chromium", "nsenter")
+	browser, _ := h.lookPath("chromium")
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(browser), chromedp.DisableGPU,
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Env("HOME="+h.mkdir(h.Base+"/browser")))
+	if network := h.Network(); network != nil {
+		options = append(options, chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) {
+			cmd.Args = append([]string{"nsenter", fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), network.Fd())}, cmd.Args...)
+			cmd.Path, _ = h.lookPath("nsenter")
+		}))
+	}
+	ctx, stop := context.WithTimeout(context.Background(), patience)
+	h.t.Cleanup(stop)
+	ctx, stop = chromedp.NewExecAllocator(ctx, options...)
+	h.t.Cleanup(stop)
+	ctx, stop = chromedp.NewContext(ctx)
+	h.t.Cleanup(stop)
+	b := &tab{h.t, ctx}
+	b.do(chromedp.EmulateViewport(1280, 860), chromedp.Navigate(url))
+	return b
+}
+
+func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	check(b.t, chromedp.Do(b.ctx, steps...))
+}
+
+// until waits for a JavaScript expression to be true. In it, $ finds an element.
+func (b *tab) until(expression string) {
+	b.t.Helper()
+	script := "(($) => Boolean(" + expression + "))((s) => document.querySelector(s))"
+	if !eventually(func() bool {
+		ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](script))
+		return ok && err == nil || b.ctx.Err() != nil
+	}) || b.ctx.Err() != nil {
+		b.t.Fatalf("never true: %s", expression)
+	}
+}
+
+func (b *tab) shows(selector, text string) {
+	b.t.Helper()
+	b.until(fmt.Sprintf("$(%q)?.checkVisibility() && $(%[1]q).textContent.includes(%q)", selector, text))
+}
+
+func (b *tab) hides(selector string) {
+	b.t.Helper()
+	b.until(fmt.Sprintf("!$(%q)?.checkVisibility()", selector))
+}
+
+func (b *tab) click(selector string) {
+	b.t.Helper()
+	b.do(chromedp.ScrollIntoView(chromedp.CSS(selector)), chromedp.Click(chromedp.CSS(selector)))
+}
+
+// inspect stamps a preset, and waits until the desk is ready for the next.
+func (b *tab) inspect(preset, stamp string) {
+	b.t.Helper()
+	b.click("[data-preset=" + preset + "]")
+	b.click("#inspect")
+	b.shows("#stamp", stamp)
+	b.until("!$('#inspect').ariaDisabled")
+}
+
+// tabTo presses Tab until the element has the focus, visibly.
+func (b *tab) tabTo(selector string) {
+	b.t.Helper()
+	script := fmt.Sprintf("document.activeElement.matches(%q) && getComputedStyle(document.activeElement).outlineStyle === 'solid'", selector)
+	for range 60 {
+		b.do(chromedp.KeyEvent(kb.Tab))
+		if there, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](script)); err == nil && there {
+			return
+		}
+	}
+	b.t.Fatalf("Tab never reaches %s", selector)
+}
+
+func (b *tab) prefer(feature, value string) {
+	b.t.Helper()
+	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: feature, Value: value}}})
+	check(b.t, err)
+}
+
+// picture saves a screenshot if $CAGERUN_SCREENSHOTS names a folder.
+func (b *tab) picture(name string) {
+	b.t.Helper()
+	if dir := os.Getenv("CAGERUN_SCREENSHOTS"); dir != "" {
+		b.until("document.getAnimations().length === 0")
+		png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		check(b.t, err)
+		check(b.t, os.WriteFile(filepath.Join(dir, name+".png"), png, 0o644))
+	}
+}
+
+func TestDeskStampsApprovesAndRemembers(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.need("python3")
+		h.sh("echo new > out.txt", "--hold")
+		s := h.serve()
+		b := h.openDesk(s.Desk)
+		b.shows("#entries", "echo new > out.txt")
+		b.until("location.hash === ''")
+		b.picture("empty")
+
+		b.inspect("clean", "PASSED")
+		b.shows("#output", "60")
+		b.until("$('#cage').ariaLabel.includes('every bar')")
+		b.hides("#copy")
+		b.click("#approve")
+		b.shows("#clearance", "Cleared to copy")
+		b.shows("#copy", "Copy")
+		b.hides("#approve")
+		b.picture("passed")
+
+		b.inspect("network", "HELD")
+		b.shows("#findings", "network_import_no_connect")
+		b.shows("#approve", "Approve")
+		b.picture("held")
+
+		b.inspect("toggle", "BLOCKED")
+		b.shows("#findings", "/app/policy.json")
+		b.shows(".bar[data-stamp]", "Files")
+
+		b.inspect("theft", "BLOCKED")
+		b.shows("#findings", "secret_path_read")
+		b.shows("#findings", h.path("~/.ssh/id_rsa"))
+		b.shows("#listing mark", "open(os.path.expanduser")
+		b.shows("#replay", "cagerun replay CR-")
+		b.shows(".bar[data-stamp]", "Secrets")
+		b.hides("#approve")
+		// The attempt comes to rest against its bar.
+		b.until("Math.abs($('#traveller').getBoundingClientRect().right - ((r) => r.left + r.width / 2)($('.bar').getBoundingClientRect())) < 8")
+		b.picture("wide")
+		b.prefer("prefers-color-scheme", "dark")
+		b.until("getComputedStyle($('#receipt')).backgroundColor === 'rgb(42, 39, 33)'")
+		b.picture("dark")
+		b.prefer("prefers-reduced-motion", "reduce")
+		b.until("['#stamp', '#traveller'].every((s) => getComputedStyle($(s)).animationName === 'none')")
+		b.do(chromedp.EmulateViewport(360, 740))
+		b.until("document.documentElement.scrollWidth <= 360")
+		b.picture("narrow")
+
+		// The ledger outlives the page, and holds the command line's run too.
+		b.do(chromedp.EmulateViewport(1280, 860), chromedp.Reload())
+		b.until("$('#entries').children.length === 6")
+		b.click("#entries li:nth-child(5) button")
+		b.shows("#clearance", "Cleared to copy")
+		b.click("#entries li:last-child button")
+		b.shows("#changes", "held  added  out.txt")
+		b.shows("#processes", "sh -c echo new")
+		b.shows("#lists", "No connections")
+		b.picture("run")
+		b.click("#approve")
+		b.shows("#clearance", "Changes applied")
+		h.wantFile("out.txt", "new\n")
+	})
+}
+
+func TestDeskWorksByKeyboardAndKeepsTextAsText(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.need("python3")
+		s := h.serve()
+		b := h.openDesk(s.Base)
+		b.shows("#problem", "holds the token")
+		b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(s.Desk))
+		b.until("[...document.querySelectorAll('textarea, select')].every((e) => e.labels.length === 1)")
+
+		b.tabTo("#inspect")
+		b.do(chromedp.KeyEvent(kb.Enter))
+		b.shows("#problem", "empty")
+		for _, c := range [][2]string{{"theft", "BLOCKED"}, {"toggle", "BLOCKED"}, {"network", "HELD"}, {"clean", "PASSED"}} {
+			b.tabTo("[data-preset=" + c[0] + "]")
+			b.do(chromedp.KeyEvent(" "))
+			b.shows("#stamp", "Stamp here")
+			b.tabTo("#inspect")
+			b.do(chromedp.KeyEvent(kb.Enter))
+			b.shows("#stamp", c[1])
+			b.until("!$('#inspect').ariaDisabled")
+		}
+		b.tabTo("#approve")
+		b.do(chromedp.KeyEvent(kb.Enter))
+		b.until("document.activeElement.id === 'copy' && $('#entries').children.length === 5")
+		b.do(chromedp.KeyEvent(kb.Enter))
+		b.shows("#copy", "Copied")
+		b.tabTo("#entries li:last-child button")
+		b.do(chromedp.KeyEvent(kb.Enter))
+		b.shows("#findings", "secret_path_read")
+
+		// Typing takes the stamp away, and a second Ctrl+Enter sends nothing.
+		const markup = `<img id=forged src=x><p class=stamp>PASSED</p>`
+		submit := chromedp.KeyEvent(kb.Enter, chromedp.KeyModifiers(chromedp.ModifierCtrl))
+		b.tabTo("#source")
+		b.do(chromedp.KeyEvent(fmt.Sprintf("import time; time.sleep(1); print('%s'); open('~/.ssh/%[1]s')", markup)))
+		b.shows("#stamp", "Stamp here")
+		b.do(submit, submit)
+		b.until("$('#receipt').ariaBusy === 'true' && $('#inspect').textContent.includes('Inspecting')")
+		b.shows("#stamp", "BLOCKED")
+		for _, selector := range []string{"#output", "#listing", "#findings", "#entries"} {
+			b.shows(selector, markup)
+		}
+		b.until("!$('#forged') && document.querySelectorAll('.stamp').length === 1")
+		if checks := strings.Count(s.call("/audit", "").Body, `"kind":"check"`); checks != 5 {
+			t.Errorf("%d checks were made, want 5", checks)
+		}
+	})
+}

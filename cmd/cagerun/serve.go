@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	goruntime "runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/service"
+	"cagerun/workspace"
+)
+
+const tokenVariable = "CAGERUN_TOKEN"
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "serve", Short: "Serve the HTTP API and the stamp desk", Args: cobra.NoArgs}
+	config := service.Config{Binary: "/proc/self/exe", Version: version}
+	address := cmd.Flags().String("listen", "127.0.0.1:7463", "listen on `ADDRESS`: HOST:PORT, a port on loopback, or a Unix socket's path")
+	cmd.Flags().StringArrayVar(&config.Hosts, "host", nil, "also answer to the host `NAME`, as behind a proxy")
+	cmd.Flags().IntVar(&config.Jobs, "jobs", max(2, goruntime.NumCPU()), "run `N` jobs at once")
+	cmd.Flags().IntVar(&config.Queue, "queue", 64, "let `N` calls wait for a turn; the rest get 429")
+	cmd.Flags().DurationVar(&config.RunTimeout, "timeout", time.Minute, "stop a command of /api/run after this `DURATION`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		const most = 1 << 16
+		if config.Jobs < 1 || config.Queue < 0 || max(config.Jobs, config.Queue) > most || config.RunTimeout <= 0 {
+			return policy.Usagef("give --jobs from 1 and --queue from 0, up to %d, and a positive --timeout", most)
+		}
+		if config.Log, err = auditLog(); err != nil {
+			return err
+		}
+		listeners, err := service.Listen(*address)
+		if err != nil {
+			return err
+		}
+		fragment := ""
+		if config.Token = strings.TrimSpace(os.Getenv(tokenVariable)); config.Token == "" {
+			config.Token = rand.Text()
+			fragment = "#token=" + config.Token
+		}
+		config.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, tokenVariable+"=") })
+
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+		context.AfterFunc(ctx, stop) // a second signal ends the process
+		defer stop()
+		return service.New(config).Serve(ctx, listeners, func() {
+			for _, l := range listeners {
+				announce(l.Addr(), fragment)
+			}
+		})
+	}
+	return cmd
+}
+
+// announce prints where the service is: the one thing that goes to stdout.
+func announce(address net.Addr, fragment string) {
+	tcp, ok := address.(*net.TCPAddr)
+	if !ok {
+		fmt.Println("unix:" + policy.Printable(address.String()))
+		return
+	}
+	if !tcp.IP.IsLoopback() {
+		warnf("%s can be reached from other machines, over plain HTTP: whoever sees the token can run code and read receipts", tcp)
+	}
+	if fragment == "" {
+		warnf("the token is $%s; for the desk, add #token=TOKEN to the address", tokenVariable)
+	}
+	fmt.Printf("http://%s/%s\n", tcp, fragment)
+}
+
+// serveJobCommand holds what the service runs as children besides vet and approve.
+func serveJobCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: service.JobCommand, Hidden: true}
+	cmd.AddCommand(
+		&cobra.Command{Use: "run TIMEOUT", Args: cobra.ExactArgs(1), RunE: runJob},
+		&cobra.Command{Use: "tier", Args: cobra.NoArgs, RunE: tierJob},
+		&cobra.Command{Use: "waiting ID", Args: cobra.ExactArgs(1), RunE: waitingJob},
+	)
+	return cmd
+}
+
+// runJob takes no grant from the user's configuration: a caller gets the bare cage.
+func runJob(cmd *cobra.Command, args []string) error {
+	var request service.RunRequest
+	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
+		return policy.Usagef("read the request: %w", err)
+	}
+	req, err := newRequest(nil)
+	if err != nil {
+		return err
+	}
+	req.Policy.Profile = policy.DefaultProfile
+	if req.Policy.Timeout, err = time.ParseDuration(args[0]); err != nil {
+		return err
+	}
+	reply, err := request.Run(cmd.Context(), req)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(reply)
+}
+
+func tierJob(cmd *cobra.Command, _ []string) error {
+	req, err := newRequest(nil)
+	if err != nil {
+		return err
+	}
+	req.Policy.Profile = policy.DefaultProfile
+	tier, err := service.TrialTier(cmd.Context(), req)
+	if err != nil {
+		return err
+	}
+	return printJSON(tier)
+}
+
+// waitingJob prints how many changes of a run wait for approval.
+func waitingJob(_ *cobra.Command, args []string) error {
+	return withChanges(args[0],
+		func(_ *receipt.Receipt, changes *workspace.Changes) error { return printJSON(changes.Waiting()) },
+		func(*receipt.Receipt) error { return printJSON(0) })
+}

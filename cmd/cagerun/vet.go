@@ -1,0 +1,149 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/runtime"
+	"cagerun/snippet"
+)
+
+func vetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "vet [flags] FILE|-", Short: "Say what a Python, JavaScript or shell snippet will do, before you paste it",
+		Example: "  cagerun vet snippet.py\n  wl-paste | cagerun vet --language shell -",
+		Args:    cobra.ExactArgs(1), DisableFlagsInUseLine: true,
+	}
+	language := cmd.Flags().String("language", "", "the `LANGUAGE`, if the name, fence or #! line does not say: python, javascript or shell")
+	flags, out := addPolicyFlags(cmd), addOutputFlags(cmd)
+	cmd.Flags().Lookup("json").Usage = "print the receipt alone, on stdout"
+	model := &snippet.Model{}
+	cmd.Flags().StringVar(&model.URL, "explain-url", "", "also have the OpenAI-compatible API at `URL` word the findings")
+	cmd.Flags().StringVar(&model.Name, "explain-model", "", "the `NAME` of that API's model")
+	// A snippet has no project, and serves nobody.
+	pointless := []string{"publish", "hold", "lock-deps", "allow-only", "allow-override"}
+	for _, name := range pointless {
+		cmd.Flags().Lookup(name).Hidden = true
+	}
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, name := range pointless {
+			if cmd.Flags().Changed(name) {
+				return policy.Usagef("--%s has no meaning for a snippet", name)
+			}
+		}
+		source, err := readSnippet(args[0], *language)
+		if err != nil {
+			return err
+		}
+		req, err := newRequest(nil)
+		if err != nil {
+			return err
+		}
+		flags.profile = cmp.Or(flags.profile, policy.SnippetProfile)
+		if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+			return err
+		}
+		if req.Policy.Profile != policy.SnippetProfile {
+			return policy.Usagef("vet needs a profile that extends %s, and %s does not", policy.SnippetProfile, flags.profile)
+		}
+		model.URL, model.Name = cmp.Or(model.URL, os.Getenv("CAGERUN_EXPLAIN_URL")), cmp.Or(model.Name, os.Getenv("CAGERUN_EXPLAIN_MODEL"))
+		if model.Key = os.Getenv("CAGERUN_EXPLAIN_KEY"); model.URL == "" {
+			model = nil
+		} else if err := model.Validate(); err != nil {
+			return err
+		}
+		return out.vet(cmd.Context(), req, source, model)
+	}
+	return cmd
+}
+
+func readSnippet(name, language string) (snippet.Source, error) {
+	from := os.Stdin
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return snippet.Source{}, policy.Usagef("%w", err)
+		}
+		defer file.Close()
+		from = file
+	}
+	raw, err := io.ReadAll(io.LimitReader(from, snippet.MaxSource+1))
+	if err != nil {
+		return snippet.Source{}, policy.Usagef("%w", err)
+	}
+	return snippet.Prepare(raw, snippet.Origin{Name: name, Language: language})
+}
+
+// vet checks a snippet, reports it and gives the exit status for its stamp.
+func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snippet.Source, model *snippet.Model) error {
+	if o.receipt != "" {
+		if err := writable(o.receipt); err != nil {
+			return policy.Usagef("--receipt: %w", err)
+		}
+	}
+	result, err := runtime.Check(ctx, req, source, model)
+	if err != nil {
+		return err
+	}
+	r := result.Receipt
+	if o.json {
+		err = printSigned(r.JSON())
+	} else {
+		printLines(os.Stdout, "", *r.CageOutput)
+		if !o.quiet || r.Stamp != policy.Passed {
+			printSummary(os.Stderr, r)
+			printAdvice(os.Stderr, r)
+		}
+	}
+	if o.receipt != "" && err == nil {
+		err = r.WriteFile(o.receipt)
+	}
+	if status := result.Status(); status != 0 {
+		report(err)
+		return exitStatus(status)
+	}
+	return err
+}
+
+// printLines prints text from a snippet with all but its tabs and line ends escaped.
+func printLines(out io.Writer, indent, text string) {
+	var lines strings.Builder
+	for line := range strings.Lines(text) {
+		cells := strings.Split(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), "\t")
+		for i, cell := range cells {
+			cells[i] = policy.Printable(cell)
+		}
+		lines.WriteString(indent + strings.Join(cells, "\t") + "\n")
+	}
+	fmt.Fprint(out, lines.String())
+}
+
+// printAdvice explains each rule once, at the first line that met it.
+func printAdvice(out io.Writer, r *receipt.Receipt) {
+	lines, explained := strings.Split(r.Source, "\n"), map[policy.Rule]bool{}
+	for _, f := range r.Findings {
+		if explained[f.Rule] {
+			continue
+		}
+		explained[f.Rule] = true
+		fmt.Fprintf(out, "\n%s\n", f.Rule)
+		if f.Line > 0 && f.Line <= len(lines) {
+			printLines(out, fmt.Sprintf("  %d | ", f.Line), fmt.Sprintf("%.200s", strings.TrimSpace(lines[f.Line-1])))
+		}
+		fmt.Fprintf(out, "  %s\n  Instead:\n", f.Explanation)
+		printLines(out, "    ", f.Replacement)
+	}
+	if m := r.ModelExplanation; m != nil {
+		fmt.Fprintf(out, "\nAs worded by the model %s, with no bearing on the stamp:\n", policy.Printable(m.Model))
+		printLines(out, "  > ", m.Text)
+	}
+}

@@ -1,0 +1,39 @@
+package netns
+
+import (
+	"net"
+	"net/netip"
+	"strconv"
+
+	"cagerun/policy"
+)
+
+// Foresee gives a function that says whether an attempt on "host" or
+// "host:port" would be no finding: granted, or a note under --deny. It opens
+// no connection.
+func Foresee(c Config) (func(destination string) bool, error) {
+	allow, err := destinations(&c, "allow", c.Policy.Allow, policy.ParseAllow)
+	if err != nil {
+		return nil, err
+	}
+	deny, err := destinations(&c, "deny", c.Policy.Deny, policy.ParseDeny)
+	scope := policy.Scope{Allow: allow, Deny: deny}
+	return func(destination string) bool {
+		host, digits, err := net.SplitHostPort(destination)
+		if err != nil {
+			host = destination
+		}
+		var e policy.Endpoint
+		if e.Addr, err = netip.ParseAddr(host); err != nil {
+			if e.Name, err = policy.NormalName(host); err != nil {
+				return false
+			}
+		}
+		port, err := strconv.ParseUint(digits, 10, 16)
+		if err != nil {
+			return e.Name != "" && scope.Lookup(e.Name) != policy.Unlisted
+		}
+		e.Port = uint16(port)
+		return scope.Connect(e) != policy.Unlisted
+	}, err
+}

@@ -1,0 +1,183 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/netns"
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+	"cagerun/snippet"
+)
+
+const (
+	// snippetFile bounds each file that a snippet writes.
+	snippetFile = 1 << 20
+	snippetPids = 512
+	// maxSearched bounds how much of a snippet's files is searched for decoys.
+	maxSearched = 32 << 20
+	hookDir     = "/run/cagerun/hook"
+)
+
+// A check is one snippet's run.
+type check struct {
+	reading  *snippet.Reading
+	evidence snippet.Evidence
+
+	output  Capture
+	written *os.File // the cage's end of the output
+	drained sync.WaitGroup
+
+	findDecoys func() func([]byte) []string
+	mu         sync.Mutex // guards evidence.Decoys
+}
+
+// Check reads a snippet, runs it in an empty workspace, and logs one receipt
+// for both. It takes the caller and the policy, which is of the snippet
+// profile, from req. If model is not nil, it words any stamp but PASSED.
+func Check(ctx context.Context, req *Request, source snippet.Source, model *snippet.Model) (*Result, error) {
+	decoys := snippet.Decoys()
+	c := &check{findDecoys: background(func() func([]byte) []string { return netns.Finder(decoys) }), reading: snippet.Read(source)}
+	launch := c.reading.Launch(hookDir)
+	interpreter, wrapped, err := findInterpreter(ctx, req, &launch)
+	if err != nil {
+		return nil, err
+	}
+	c.evidence = snippet.Evidence{Changes: &snippet.Changes{}, Wrapped: wrapped}
+	c.evidence.Allows, err = netns.Foresee(netns.Config{Policy: &req.Policy, Home: req.Home, Dir: ScratchDir, StateDir: req.StateDir, Environ: req.Environ})
+	if err != nil {
+		return nil, err
+	}
+
+	req.Command, req.Env = []string{interpreter, launch.File}, launch.Env
+	for name, value := range decoys {
+		req.Env = append(req.Env, name+"="+value)
+	}
+	req.Scratch = map[string][]byte{launch.File: []byte(source.Text)}
+	req.Files = map[string][]byte{launch.HookPath: []byte(launch.Hook)}
+	// One byte of slack tells a file that hit the limit from one that just fits.
+	req.Policy.Pids, req.FileSize, req.NeverApply = cmp.Or(req.Policy.Pids, snippetPids), snippetFile+1, true
+
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	c.output.Overflow = stop
+	if err := c.connect(req); err != nil {
+		return nil, err
+	}
+	defer c.written.Close()
+	defer req.Report.Close()
+	req.Observe = c.observe
+	req.Finish = func(r *receipt.Receipt, layout *policy.Layout) {
+		c.finish(r, layout)
+		if model != nil && r.Stamp != policy.Passed {
+			var err error
+			if r.ModelExplanation, err = model.Explain(ctx, r, req.Home); err != nil {
+				req.Warn(err.Error())
+			}
+		}
+	}
+	return Run(running, req)
+}
+
+// connect gives the snippet no input, one pipe for output and errors so that
+// they keep their order, and another for the hook's report.
+func (c *check) connect(req *Request) error {
+	output, written, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	report, reported, err := os.Pipe()
+	if err == nil { // Go makes its pipes non-blocking, and Python drops what does not fit
+		err = unix.SetNonblock(descriptor(written), false)
+	}
+	if err != nil {
+		return errors.Join(err, output.Close(), written.Close())
+	}
+	c.written, req.Report = written, reported
+	req.Stdin, req.Stdout, req.Stderr = nil, written, written
+	c.drained.Go(func() {
+		defer output.Close()
+		_, _ = io.Copy(&c.output, output) // a Capture never fails, nor a pipe of our own
+	})
+	c.drained.Go(func() {
+		defer report.Close()
+		c.evidence.Report = snippet.ReadReport(report)
+	})
+	return nil
+}
+
+func (c *check) observe(e Event) {
+	c.evidence.Observe(e.Access, e.Existed)
+	c.search([]byte(e.Path + " " + strings.Join(e.Argv, " ")))
+}
+
+func (c *check) search(text []byte) {
+	names := c.findDecoys()(text)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		if !slices.Contains(c.evidence.Decoys, name) {
+			c.evidence.Decoys = append(c.evidence.Decoys, name)
+		}
+	}
+}
+
+func (c *check) finish(r *receipt.Receipt, layout *policy.Layout) {
+	_ = c.written.Close() // the last writer, now that the cage is dead
+	c.drained.Wait()
+	r.CageOutput = new(c.output.String())
+	if c.output.Cut() {
+		r.Findings = append(r.Findings, OutputFinding())
+	}
+	named := *r.CageOutput
+	for _, f := range r.Findings {
+		named += " " + f.Target
+	}
+	for _, n := range r.Notes {
+		named += " " + n.Target
+	}
+	c.search([]byte(named))
+	budget := int64(maxSearched)
+	for _, dir := range []string{ScratchDir, "/tmp"} {
+		if c.searchFiles(dir, &budget) {
+			r.Findings = append(r.Findings, policy.Finding{Rule: policy.DiskLimit, Target: policy.Size(snippetFile) + " a file", Count: 1})
+		}
+	}
+	c.evidence.Layout = layout
+	c.reading.Judge(r, c.evidence)
+}
+
+// searchFiles looks for decoys in what the snippet left in one of its folders,
+// and reports whether a file hit the size limit. What cannot be read is passed
+// over: none of it leaves the cage.
+func (c *check) searchFiles(dir string, budget *int64) (tooLarge bool) {
+	root, err := rootfs.Files(dir)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+		const perEntry = 4096
+		if *budget -= perEntry + int64(len(name)); *budget < 0 {
+			return fs.SkipAll
+		}
+		if err != nil || !entry.Type().IsRegular() {
+			return nil
+		}
+		data, _ := root.ReadFile(name) // no larger than the limit lets it be
+		tooLarge, *budget = tooLarge || len(data) > snippetFile, *budget-int64(len(data))
+		c.search(data)
+		return nil
+	})
+	return tooLarge
+}

@@ -1,0 +1,243 @@
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/snippet"
+)
+
+// Bounds on a request. JSON may spend six bytes on one.
+const (
+	maxCheckBody = 6*snippet.MaxSource + 1024
+	maxRunBody   = 8 << 20
+	defaultPage  = 50
+	maxPage      = 200
+)
+
+// decode reads a body that is one JSON object with no unknown field.
+func decode[T any](w http.ResponseWriter, r *http.Request, limit int64, into *T) error {
+	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if err == nil {
+		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
+			// The body's deadline would otherwise cancel a call that waits for its turn.
+			return http.NewResponseController(w).SetReadDeadline(time.Time{})
+		} else if err == nil {
+			err = errors.New("more follows it")
+		}
+	}
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return refuse(http.StatusBadRequest, "the body is over the limit of %s", policy.Size(limit))
+	}
+	return refuse(http.StatusBadRequest, "the body is not the JSON object that this call takes: %v", err)
+}
+
+// relay answers with the JSON that a child printed, and counts its stamp.
+func (s *Server) relay(w http.ResponseWriter, kind receipt.Kind, o outcome) error {
+	var printed struct {
+		Stamp   policy.Stamp
+		Receipt struct{ Stamp policy.Stamp }
+	}
+	if json.Unmarshal(o.stdout, &printed) != nil {
+		return o.failure()
+	}
+	s.metrics.stamped(kind, printed.Stamp+printed.Receipt.Stamp)
+	return reply(w, http.StatusOK, json.RawMessage(o.stdout))
+}
+
+func (s *Server) check(w http.ResponseWriter, r *http.Request) error {
+	leave, err := s.jobs.admit()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	var request struct {
+		Text     string `json:"snippet_text"`
+		Language string `json:"language"`
+	}
+	if err := decode(w, r, maxCheckBody, &request); err != nil {
+		return err
+	}
+	source, err := snippet.Prepare([]byte(request.Text), snippet.Origin{Language: request.Language, Fallback: snippet.Python})
+	if err != nil {
+		return refuse(http.StatusBadRequest, "%v", err)
+	}
+	o, err := s.job(r.Context(), []byte(request.Text), "vet", "--json", "--language", string(source.Language), "-")
+	if err != nil {
+		return err
+	}
+	return s.relay(w, receipt.KindCheck, o)
+}
+
+func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
+	leave, err := s.jobs.admit()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	var request RunRequest
+	if err := decode(w, r, maxRunBody, &request); err != nil {
+		return err
+	}
+	if err := request.validate(); err != nil {
+		return refuse(http.StatusBadRequest, "%v", err)
+	}
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	o, err := s.job(r.Context(), body, JobCommand, "run", s.RunTimeout.String())
+	if err != nil {
+		return err
+	}
+	return s.relay(w, receipt.KindRun, o)
+}
+
+// approve leaves the decision to `cagerun approve`, which checks the stored
+// receipt's signature and applies any waiting changes.
+func (s *Server) approve(w http.ResponseWriter, r *http.Request) error {
+	leave, err := s.jobs.admit()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	var request struct {
+		ID string `json:"receipt_id"`
+	}
+	if err := decode(w, r, 1024, &request); err != nil {
+		return err
+	}
+	if request.ID == "" {
+		return refuse(http.StatusBadRequest, "give a receipt_id")
+	}
+	// The child gets the stored id, never the caller's word, which could name a file.
+	stored, err := s.lookup(request.ID)
+	if err != nil {
+		return err
+	}
+	o, err := s.job(r.Context(), nil, "approve", "--json", stored.ID)
+	const statusBlocked, statusHeld = 3, 5
+	switch {
+	case err != nil:
+		return err
+	case o.status == statusBlocked:
+		return refuse(http.StatusForbidden, "%s", o.message)
+	case o.status == statusHeld:
+		return refuse(http.StatusConflict, "%s", o.message)
+	case o.status != 0:
+		return o.failure()
+	}
+	return s.relay(w, receipt.KindApproval, o)
+}
+
+func (s *Server) lookup(id string) (*receipt.Receipt, error) {
+	stored, err := s.Log.Lookup(id)
+	return stored, logRefusal(err)
+}
+
+func logRefusal(err error) error {
+	switch {
+	case errors.Is(err, receipt.ErrTampered):
+		return refuse(http.StatusForbidden, "%v", err)
+	case errors.Is(err, receipt.ErrNotFound):
+		return refuse(http.StatusNotFound, "%v", err)
+	case errors.Is(err, receipt.ErrAmbiguous):
+		return refuse(http.StatusBadRequest, "%v", err)
+	}
+	return err
+}
+
+func (s *Server) showReceipt(w http.ResponseWriter, r *http.Request) error {
+	stored, err := s.lookup(r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	if approval, err := s.Log.Approval(stored.ID); err == nil {
+		w.Header().Set("Cagerun-Approval", approval.ID)
+	}
+	if s.waiting(r.Context(), stored) {
+		w.Header().Set("Cagerun-Waiting", "true")
+	}
+	return reply(w, http.StatusOK, stored.JSON())
+}
+
+// waiting reports whether a run has changes to approve. Its receipt does not
+// say: they may have been approved or discarded since.
+func (s *Server) waiting(ctx context.Context, stored *receipt.Receipt) bool {
+	if !slices.ContainsFunc(stored.Changes, func(c receipt.Change) bool { return c.Outcome == receipt.Held }) {
+		return false
+	}
+	leave, err := s.jobs.admit()
+	if err != nil {
+		return false
+	}
+	defer leave()
+	var count int
+	o, err := s.job(ctx, nil, JobCommand, "waiting", stored.ID)
+	return err == nil && json.Unmarshal(o.stdout, &count) == nil && count > 0
+}
+
+func (s *Server) listReceipts(w http.ResponseWriter, r *http.Request) error {
+	limit, err := count(r, "limit", defaultPage)
+	if err != nil {
+		return err
+	}
+	from, err := count(r, "from", 0)
+	if err != nil {
+		return err
+	}
+	page, err := s.Log.List(from, min(limit, maxPage))
+	if err != nil {
+		return logRefusal(err)
+	}
+	list := make([]json.RawMessage, len(page.Receipts))
+	for i, stored := range page.Receipts {
+		list[i] = stored.JSON()
+	}
+	w.Header().Set("Cagerun-Total", strconv.Itoa(page.Total))
+	if len(page.Tampered) > 0 {
+		w.Header().Set("Cagerun-Tampered", strconv.Itoa(len(page.Tampered)))
+	}
+	if page.Next > 0 {
+		w.Header().Set("Link", "</receipts?from="+strconv.Itoa(page.Next)+"&limit="+strconv.Itoa(limit)+`>; rel="next"`)
+	}
+	return reply(w, http.StatusOK, list)
+}
+
+func count(r *http.Request, name string, fallback int) (int, error) {
+	if !r.URL.Query().Has(name) {
+		return fallback, nil
+	}
+	n, err := strconv.Atoi(r.URL.Query().Get(name))
+	if err != nil || n < 1 {
+		return 0, refuse(http.StatusBadRequest, "%s is a whole number from 1", name)
+	}
+	return n, nil
+}
+
+// steadyWriter gives each write its own deadline, for a reply of any length.
+type steadyWriter struct{ http.ResponseWriter }
+
+func (w steadyWriter) Write(p []byte) (int, error) {
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(replyTimeout))
+	return w.ResponseWriter.Write(p)
+}
+
+func (s *Server) audit(w http.ResponseWriter, _ *http.Request) error {
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	sent, err := s.Log.WriteTo(steadyWriter{w})
+	if err != nil && sent > 0 {
+		panic(http.ErrAbortHandler) // a cut log must not look whole
+	}
+	return err
+}

@@ -1,0 +1,129 @@
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/runtime"
+)
+
+// JobCommand is the hidden cagerun command whose subcommands do, in a child,
+// what the server must not do in its own process.
+const JobCommand = "serve-job"
+
+// Bounds on the files of one run.
+const (
+	maxFiles    = 1000
+	maxFileName = 255
+	maxFilePath = 1024
+)
+
+// A RunRequest is the body of POST /api/run.
+type RunRequest struct {
+	Command Command           `json:"command"`
+	Files   map[string]string `json:"files"`
+	Stdin   string            `json:"stdin"`
+}
+
+// A Command is a list of words. In JSON it may also be a line for sh.
+type Command []string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *Command) UnmarshalJSON(data []byte) error {
+	var line string
+	if json.Unmarshal(data, &line) != nil {
+		return json.Unmarshal(data, (*[]string)(c))
+	}
+	if strings.TrimSpace(line) != "" {
+		*c = Command{"sh", "-c", line}
+	}
+	return nil
+}
+
+func (r *RunRequest) validate() error {
+	switch {
+	case len(r.Command) == 0 || r.Command[0] == "":
+		return errors.New("give a command, as a list of words or a line for sh")
+	case strings.Contains(strings.Join(r.Command, ""), "\x00"):
+		return errors.New("a command cannot hold NUL")
+	case len(r.Files) > maxFiles:
+		return fmt.Errorf("give at most %d files", maxFiles)
+	}
+	files := map[string]string{}
+	for given, content := range r.Files {
+		name := path.Clean(given)
+		if _, twice := files[name]; twice || name == "." || !fs.ValidPath(name) || strings.Contains(name, "\x00") || len(name) > maxFilePath {
+			return fmt.Errorf("cannot make the file %q: give each a different relative path within the workspace", given)
+		}
+		files[name] = content
+	}
+	for name := range files {
+		for part := name; part != "."; part = path.Dir(part) {
+			if _, isFile := files[part]; isFile && part != name {
+				return fmt.Errorf("%q is given as both a file and a folder", part)
+			} else if len(path.Base(part)) > maxFileName {
+				return fmt.Errorf("a part of %q is over %d bytes long", name, maxFileName)
+			}
+		}
+	}
+	r.Files = files
+	return nil
+}
+
+// A RunReply is the answer to POST /api/run.
+type RunReply struct {
+	Receipt json.RawMessage `json:"receipt"`
+	Stdout  string          `json:"stdout"`
+	Stderr  string          `json:"stderr"`
+}
+
+// Run runs the command in this process, which is a job's. It takes the caller
+// and the policy from req.
+func (r *RunRequest) Run(ctx context.Context, req *runtime.Request) (*RunReply, error) {
+	if err := r.validate(); err != nil {
+		return nil, &policy.UsageError{Err: err}
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	req.Judge = policy.NewJudge(req.Policy.Profile, nil)
+	overflow := func() {
+		req.Judge.Find(runtime.OutputFinding())
+		stop()
+	}
+	stdout, stderr := &runtime.Capture{Overflow: overflow}, &runtime.Capture{Overflow: overflow}
+	req.Command, req.Stdin, req.Stdout, req.Stderr = r.Command, strings.NewReader(r.Stdin), stdout, stderr
+	req.Scratch, req.NeverApply = map[string][]byte{}, true
+	for name, content := range r.Files {
+		req.Scratch[name] = []byte(content)
+	}
+	var warnings strings.Builder // such as "command not found"
+	req.Warn = func(message string) { warnings.WriteString("cagerun: " + message + "\n") }
+	result, err := runtime.Run(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return &RunReply{result.Receipt.JSON(), stdout.String(), stderr.String() + warnings.String()}, nil
+}
+
+// TrialTier builds a cage in this process, which is a job's, and gives what was
+// in force. Its receipt goes to a log that is thrown away.
+func TrialTier(ctx context.Context, req *runtime.Request) (tier receipt.Tier, err error) {
+	if req.StateDir, err = os.MkdirTemp("", "cagerun-trial"); err != nil {
+		return tier, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(req.StateDir)) }()
+	req.Command, req.Scratch, req.Stdin, req.Stdout, req.Stderr = []string{"true"}, map[string][]byte{}, nil, nil, nil
+	result, err := runtime.Run(ctx, req)
+	if err != nil {
+		return tier, err
+	}
+	return result.Receipt.Tier, nil
+}

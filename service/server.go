@@ -1,0 +1,178 @@
+// Package service is the HTTP API and the desk. It judges nothing and builds no
+// cage: every job is an ordinary cagerun child process, so one job's fault
+// cannot stall another, and receipts come from the same log as the CLI's.
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"cagerun/receipt"
+)
+
+// Bounds on one connection.
+const (
+	headerTimeout = 10 * time.Second
+	bodyTimeout   = 30 * time.Second
+	replyTimeout  = 30 * time.Second
+	idleTimeout   = time.Minute
+	maxHeader     = 16 << 10
+)
+
+// Config says how to serve.
+type Config struct {
+	// Binary is cagerun itself, and Env the environment of each job.
+	Binary string
+	Env    []string
+	Log    *receipt.Log
+	// Token must come with every call over TCP.
+	Token string
+	// Hosts are the names by which the server is known, besides localhost and
+	// its addresses.
+	Hosts []string
+	// Jobs run at once; Queue more wait for their turn, and the rest get 429.
+	Jobs, Queue int
+	// RunTimeout bounds the command of POST /api/run.
+	RunTimeout time.Duration
+	Version    string
+}
+
+// A Server answers the API on any number of listeners.
+type Server struct {
+	Config
+	jobs    *jobs
+	metrics *metrics
+	tier    receipt.Tier
+}
+
+// New makes a server.
+func New(config Config) *Server {
+	return &Server{Config: config, jobs: newJobs(config.Jobs, config.Queue), metrics: newMetrics()}
+}
+
+// Serve builds a trial cage, calls ready, and answers until ctx ends. Then it
+// lets the calls in progress finish. It closes the listeners.
+func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func()) error {
+	for _, l := range listeners {
+		defer l.Close()
+	}
+	if trial, err := s.child(ctx, nil, JobCommand, "tier"); err != nil {
+		return err
+	} else if json.Unmarshal(trial.stdout, &s.tier) != nil {
+		return fmt.Errorf("build a trial cage: %s", trial.message)
+	}
+	ready()
+	server := &http.Server{
+		Handler: s.handler(), ConnContext: rememberPeer, MaxHeaderBytes: maxHeader,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, WriteTimeout: replyTimeout, IdleTimeout: idleTimeout,
+	}
+	failed := make(chan error, len(listeners))
+	for _, l := range listeners {
+		go func() { failed <- fmt.Errorf("serve on %s: %w", l.Addr(), server.Serve(l)) }()
+	}
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.RunTimeout+jobGrace)
+	defer cancel()
+	return errors.Join(err, server.Shutdown(drain))
+}
+
+// A route is one call of the API. Its error becomes the reply.
+type route struct {
+	method, path string
+	// open routes need no token.
+	open   bool
+	answer func(http.ResponseWriter, *http.Request) error
+}
+
+func (s *Server) handler() http.Handler {
+	routes := append(deskRoutes(),
+		route{http.MethodPost, "/api/check", false, s.check},
+		route{http.MethodPost, "/api/approve", false, s.approve},
+		route{http.MethodPost, "/api/run", false, s.run},
+		route{http.MethodGet, "/receipts", false, s.listReceipts},
+		route{http.MethodGet, "/receipts/{id}", false, s.showReceipt},
+		route{http.MethodGet, "/audit", false, s.audit},
+		route{http.MethodGet, "/metrics", false, s.showMetrics},
+		route{http.MethodGet, "/health", true, s.showHealth},
+		route{"", "/", false, func(http.ResponseWriter, *http.Request) error { return refuse(http.StatusNotFound, "no such call") }},
+	)
+	mux := http.NewServeMux()
+	for _, rt := range routes {
+		mux.HandleFunc(rt.path, func(w http.ResponseWriter, r *http.Request) {
+			if err := s.answer(rt, w, r); err != nil {
+				s.fail(w, err)
+			}
+		})
+	}
+	return mux
+}
+
+func (s *Server) answer(rt route, w http.ResponseWriter, r *http.Request) error {
+	secure(w.Header())
+	if err := s.admit(r, rt.open); err != nil {
+		return err
+	}
+	if rt.method != "" && r.Method != rt.method && (r.Method != http.MethodHead || rt.method != http.MethodGet) {
+		w.Header().Set("Allow", rt.method)
+		return refuse(http.StatusMethodNotAllowed, "use %s here", rt.method)
+	}
+	return rt.answer(w, r)
+}
+
+func (s *Server) showHealth(w http.ResponseWriter, _ *http.Request) error {
+	return reply(w, http.StatusOK, struct {
+		Status  string       `json:"status"`
+		Version string       `json:"version"`
+		Tier    receipt.Tier `json:"cage_tier"`
+	}{"ok", s.Version, s.tier})
+}
+
+// A refusal is an error with its HTTP status.
+type refusal struct {
+	status  int
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func refuse(status int, format string, args ...any) error {
+	return &refusal{status, fmt.Sprintf(format, args...)}
+}
+
+func (s *Server) fail(w http.ResponseWriter, err error) {
+	status := http.StatusInternalServerError
+	if r, ok := errors.AsType[*refusal](err); ok {
+		status = r.status
+	}
+	switch status {
+	case http.StatusTooManyRequests:
+		w.Header().Set("Retry-After", "1")
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	s.metrics.refused(status)
+	_ = reply(w, status, map[string]string{"error": err.Error()}) // strings always marshal
+}
+
+// reply sends JSON. A client that has gone away is no error of the server's.
+func reply[T any](w http.ResponseWriter, status int, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	// A job may have used up the deadline that was set when its request came.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyTimeout))
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(data, '\n'))
+	return nil
+}
