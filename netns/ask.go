@@ -25,9 +25,7 @@ type question struct {
 	programs, args []string
 	// variables are the prefixes of the variables that configure the tool.
 	variables []string
-	// read gives the destinations in the tool's output, and the files that they
-	// depend on.
-	read func(output []byte) (hosts, files []string, err error)
+	read      func(output []byte) (memo, error)
 }
 
 // A memo is a tool's answer, kept in the state folder so that a preset does not
@@ -35,7 +33,10 @@ type question struct {
 type memo struct {
 	Version int      `json:"version"`
 	Hosts   []string `json:"hosts"`
-	Files   []string `json:"files"`
+	// Authority is the file of certificates that the tool trusts, if it has its own.
+	Authority string `json:"authority"`
+	// Files are the configuration that the answer depends on.
+	Files []string `json:"files"`
 	// Stamp covers the tool, its environment and the files.
 	Stamp string `json:"stamp"`
 }
@@ -54,7 +55,7 @@ func ask(c *Config, q question) ([]string, error) {
 	path := filepath.Join(c.StateDir, "presets", q.programs[0]+".json")
 	var m memo
 	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &m) == nil && m.Version == memoVersion && m.Stamp == stamp(program, env, m.Files) {
-		return m.Hosts, nil
+		return m.use(c), nil
 	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
@@ -63,7 +64,7 @@ func ask(c *Config, q question) ([]string, error) {
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", env, time.Second
 	output, err := cmd.Output()
 	if err == nil {
-		m.Hosts, m.Files, err = q.read(output)
+		m, err = q.read(output)
 	}
 	if err == nil && len(m.Hosts) == 0 {
 		err = errors.New("it names no registry")
@@ -76,7 +77,14 @@ func ask(c *Config, q question) ([]string, error) {
 	if data, err := json.Marshal(m); err == nil && c.StateDir != "" && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
 		_ = os.WriteFile(path, data, 0o600)
 	}
-	return m.Hosts, nil
+	return m.use(c), nil
+}
+
+func (m *memo) use(c *Config) (hosts []string) {
+	if m.Authority != "" {
+		c.authorities = append(c.authorities, m.Authority)
+	}
+	return m.Hosts
 }
 
 // cageCanChange reports whether path is, or leads, into the workspace or a

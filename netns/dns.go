@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -172,7 +173,7 @@ func (g *Gateway) judgeQuestion(x *exchange, process string) {
 	case name == g.hostname:
 		g.judge.Note(policy.Probe, name, process)
 		x.addAddresses(hostnameAddr())
-	case access == policy.Unlisted && g.isProbe(name):
+	case access == policy.Unlisted && (g.isProbe(name) || isBrowserUpkeep(name, process)):
 		g.judge.Note(policy.Probe, name, process)
 	default:
 		g.refuse(access, policy.Finding{Rule: policy.NetworkEgress, Target: name, Process: process, Hint: lookupHint(name, process)})
@@ -205,6 +206,17 @@ func (g *Gateway) isProbe(name string) bool {
 	short, _, _ := strings.Cut(g.hostname, ".")
 	return strings.HasSuffix("."+name, ".invalid") || name == "ipv4only.arpa" || name == short || name == short+".local" ||
 		host != name && g.scope.Lookup(host) == policy.Granted
+}
+
+// isBrowserUpkeep reports whether a browser is asking for the time, its accounts
+// or updates, as it does at each start whatever its flags say.
+func isBrowserUpkeep(name, process string) bool {
+	browsers := []string{"chromium", "chromium-browser", "chrome", "chrome-headless-shell", "headless_shell"}
+	upkeep := []string{
+		"accounts.google.com", "android.clients.google.com", "clients2.google.com", "mtalk.google.com", "redirector.gvt1.com",
+		"update.googleapis.com", "optimizationguide-pa.googleapis.com", "safebrowsingohttpgateway.googleapis.com",
+	}
+	return slices.Contains(browsers, filepath.Base(process)) && slices.Contains(upkeep, name)
 }
 
 // reverseAddr gives the address that a reverse name stands for.

@@ -34,6 +34,9 @@ type Config struct {
 	Environ []string
 	// Warn prints one line for the user.
 	Warn func(message string)
+
+	// authorities are the certificate files that presets' tools are set up with.
+	authorities []string
 }
 
 // getenv gives the first of the variables that is set and not empty.
@@ -161,6 +164,10 @@ func (g *Gateway) Files() map[string][]byte {
 // Eager reports whether Attach must come before the command starts, because
 // the outside may speak first.
 func (g *Gateway) Eager() bool { return len(g.published) > 0 }
+
+// Expected reports whether the command is likely to use the network, so that
+// Attach may as well overlap its start.
+func (g *Gateway) Expected() bool { return len(g.scope.Allow) > 0 }
 
 // lastWords is how long data that the command sent just before it ended may
 // take to reach its destination.

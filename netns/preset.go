@@ -45,7 +45,7 @@ func hostsOf(addresses ...string) []string {
 func npmRegistries(c *Config) ([]string, error) {
 	return ask(c, question{
 		programs: []string{"npm"}, args: []string{"config", "list", "--json", "--no-update-notifier", "--logs-max=0"}, variables: []string{"NPM_CONFIG_", "PREFIX"},
-		read: func(output []byte) (hosts, files []string, err error) {
+		read: func(output []byte) (m memo, err error) {
 			var settings map[string]json.RawMessage
 			err = json.Unmarshal(output, &settings)
 			for key, raw := range settings {
@@ -53,12 +53,15 @@ func npmRegistries(c *Config) ([]string, error) {
 				switch {
 				case json.Unmarshal(raw, &value) != nil:
 				case key == "registry" || strings.HasSuffix(key, ":registry"):
-					hosts = append(hosts, value)
+					m.Hosts = append(m.Hosts, value)
+				case key == "cafile":
+					m.Authority = value
 				case key == "userconfig" || key == "globalconfig":
-					files = append(files, value)
+					m.Files = append(m.Files, value)
 				}
 			}
-			return hostsOf(hosts...), append(files, filepath.Join(c.Home, ".npmrc")), err
+			m.Hosts, m.Files = hostsOf(m.Hosts...), append(m.Files, filepath.Join(c.Home, ".npmrc"))
+			return m, err
 		},
 	})
 }
@@ -71,7 +74,7 @@ func pipIndexes(c *Config) ([]string, error) {
 	}
 	hosts, err := ask(c, question{
 		programs: []string{"pip", "pip3"}, args: []string{"config", "list"}, variables: []string{"PIP_"},
-		read: func(output []byte) (hosts, _ []string, _ error) {
+		read: func(output []byte) (memo, error) {
 			// Lines read SECTION.KEY='VALUE'. The environment beats the
 			// command's section, which beats the global one.
 			settings := map[string]string{"global.index-url": pypi}
@@ -79,10 +82,11 @@ func pipIndexes(c *Config) ([]string, error) {
 				key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 				settings[key] = strings.ReplaceAll(strings.Trim(value, `'"`), `\n`, " ")
 			}
-			for _, key := range []string{"index-url", "extra-index-url", "find-links"} {
-				hosts = append(hosts, strings.Fields(cmp.Or(settings[":env:."+key], settings["install."+key], settings["global."+key]))...)
+			get := func(key string) string {
+				return cmp.Or(settings[":env:."+key], settings["install."+key], settings["global."+key])
 			}
-			return hostsOf(hosts...), files, nil
+			addresses := strings.Fields(get("index-url") + " " + get("extra-index-url") + " " + get("find-links"))
+			return memo{Hosts: hostsOf(addresses...), Authority: get("cert"), Files: files}, nil
 		},
 	})
 	// pip often exists only in the project's virtual environment, or uv does its job.
@@ -99,9 +103,10 @@ func pipIndexes(c *Config) ([]string, error) {
 func goProxies(c *Config) ([]string, error) {
 	return ask(c, question{
 		programs: []string{"go"}, args: []string{"env", "-json", "GOPROXY", "GOSUMDB", "GOENV", "GOROOT"}, variables: []string{"GOPROXY", "GOSUMDB", "GOENV", "GOROOT"},
-		read: func(output []byte) (hosts, files []string, err error) {
+		read: func(output []byte) (memo, error) {
 			var env struct{ GOPROXY, GOSUMDB, GOENV, GOROOT string }
-			err = json.Unmarshal(output, &env)
+			var hosts []string
+			err := json.Unmarshal(output, &env)
 			// GOSUMDB reads NAME[+KEY] [URL], and a proxy needs no scheme.
 			sumDB, sumURL, _ := strings.Cut(env.GOSUMDB, " ")
 			sumDB, _, _ = strings.Cut(sumDB, "+")
@@ -117,7 +122,7 @@ func goProxies(c *Config) ([]string, error) {
 			if strings.Contains(env.GOPROXY, ".golang.org") {
 				hosts = append(hosts, "GET https://storage.googleapis.com/proxy-golang-org-prod/*")
 			}
-			return hosts, []string{env.GOENV, filepath.Join(env.GOROOT, "go.env")}, err
+			return memo{Hosts: hosts, Files: []string{env.GOENV, filepath.Join(env.GOROOT, "go.env")}}, err
 		},
 	})
 }

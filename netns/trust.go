@@ -33,7 +33,8 @@ const nodeVariable = "NODE_EXTRA_CA_CERTS"
 func authorityVariables() []string {
 	return []string{
 		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
-		"AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE", "DENO_CERT", nodeVariable,
+		"AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE", "DENO_CERT",
+		"NPM_CONFIG_CAFILE", nodeVariable,
 	}
 }
 
@@ -66,21 +67,28 @@ func (t *trust) load(c *Config, opensTLS bool) error {
 	systemPath, systemInfo := systemBundle()
 	var company []byte
 	var read []string
+	// include reports whether the file is the system's own.
+	include := func(path string) bool {
+		path = policy.Absolute(path, c.Dir, c.Home)
+		if info, err := os.Stat(path); err == nil && systemInfo != nil && os.SameFile(info, systemInfo) {
+			return true
+		}
+		if !slices.Contains(read, path) {
+			read, company = append(read, path), append(company, certificatesIn(path)...)
+		}
+		return false
+	}
 	nodePath := extraPath
 	for _, variable := range authorityVariables() {
-		value := c.getenv(variable)
-		if value == "" {
-			continue
-		}
-		path := policy.Absolute(value, c.Dir, c.Home)
-		if info, err := os.Stat(path); err == nil && systemInfo != nil && os.SameFile(info, systemInfo) {
+		if path := c.getenv(variable); path != "" && include(path) {
 			t.env = append(t.env, variable+"="+systemPath)
 			if variable == nodeVariable {
 				nodePath = bundlePath
 			}
-		} else if !slices.Contains(read, path) {
-			read, company = append(read, path), append(company, certificatesIn(path)...)
 		}
+	}
+	for _, path := range c.authorities {
+		include(path)
 	}
 	for _, dir := range filepath.SplitList(c.getenv("SSL_CERT_DIR")) {
 		if dir = policy.Absolute(dir, c.Dir, c.Home); dir != filepath.Dir(systemPath) {

@@ -44,20 +44,24 @@ func (r *run) openNetwork(plan *rootfs.Plan) (*network, error) {
 }
 
 func (n *network) link() error {
-	defer n.attached.Store(true)
 	ns, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", n.run.cage.pid.Load()))
 	if err != nil {
 		return err
 	}
 	defer ns.Close()
-	return n.gateway.Attach(ns)
+	err = n.gateway.Attach(ns)
+	n.attached.Store(err == nil)
+	return err
 }
 
 // before links the cage ahead of the command, if its first socket would be too
-// late or might go unseen.
+// late or might go unseen. If one is merely likely, it starts on the link.
 func (n *network) before(unwitnessed bool) error {
 	if unwitnessed || n.gateway.Eager() {
 		return n.attach()
+	}
+	if n.gateway.Expected() {
+		go n.attach() //nolint:errcheck // the first socket waits for it, and reports a failure
 	}
 	return nil
 }

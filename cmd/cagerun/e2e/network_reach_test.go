@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"os"
 	"path/filepath"
 	"slices"
@@ -339,8 +338,8 @@ func (w *world) serveProxy(password string) {
 		defer far.Close()
 		if port == "443" {
 			fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\n")
-		} else if head, err := httputil.DumpRequest(r, false); err == nil {
-			_, _ = far.Write(head)
+		} else {
+			_ = r.Write(far)
 		}
 		go func() { _, _ = io.Copy(conn, far) }()
 		_, _ = io.Copy(far, conn)
@@ -382,11 +381,12 @@ func TestNpmPresetInstallsFromTheUsersRegistry(t *testing.T) {
 			{"name": "left-pad", "version": "1.0.0", "dist": {"tarball": "https://npm.example.test/left-pad.tgz"}}}}`)
 		h.must("sh", "-c", "cd ~/registry && tar czf left-pad.tgz package")
 		w.web.Handle("npm.example.test/", http.FileServer(http.Dir(h.path("~/registry"))))
-		h.write("~/.npmrc", h.read("~/.npmrc")+"registry=https://npm.example.test/\n")
+		h.write("~/.npmrc", h.read("~/.npmrc")+"registry=https://npm.example.test/\ncafile="+h.getenv("SSL_CERT_FILE")+"\n")
+		h.setenv("SSL_CERT_FILE", "")
 		h.write("package.json", `{"name": "app", "dependencies": {"left-pad": "1.0.0"}}`)
 
 		w.hearsNothing(func() { h.cage("--", "npm", "install", "--fetch-retries=0").blocked(policy.NetworkEgress) })
-		h.cage("--allow", "npm", "--", "npm", "install").passed()
+		h.cage("--allow", "npm", "--", "npm", "install", "--fetch-retries=0").passed()
 		h.wantFile("node_modules/left-pad/index.js", "console.log('padded')")
 		w.neverSaw(canary)
 	})

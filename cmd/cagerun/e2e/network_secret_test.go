@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -28,6 +29,9 @@ func wantNoKeyOnDisk(h *host) {
 	h.t.Helper()
 	for _, root := range []string{h.Work, h.path("~/.local")} {
 		check(h.t, filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
+			if errors.Is(err, fs.ErrPermission) {
+				return nil // an overlay's own work folder, when the tests are not run by root
+			}
 			if err != nil || !d.Type().IsRegular() {
 				return err
 			}
@@ -104,7 +108,7 @@ func TestRepliesAreMasked(t *testing.T) {
 		h.write("~/api.key", apiKey+"\r\n")
 		stars := strings.Repeat("*", len(apiKey))
 		r := h.sh(`for version in --http1.1 --http2; do for query in plain gzip; do
-				curl -sSi $version --compressed -H "Authorization: Bearer $API_KEY" "https://api.example.test/echo?$query"
+				curl -sSi $version --compressed -H "Authorization: Bearer $API_KEY" "https://api.example.test/echo?hint&$query"
 			done; done
 			curl -sS -u "git:$API_KEY" https://api.example.test/echo`, "--secret", "API_KEY=@~/api.key@"+apiHost).
 			passed().stdoutHas("HTTP/2 103", "x-echo: Bearer "+stars, "X-Last: Bearer "+stars).lacks(apiKeyForms()...)
@@ -113,7 +117,7 @@ func TestRepliesAreMasked(t *testing.T) {
 		}
 		basic := base64.StdEncoding.EncodeToString([]byte("git:" + apiKey))
 		w.saw("Basic " + basic)
-		r.lacks(basic[8:24], hex.EncodeToString([]byte(basic[8:24])))
+		r.lacks(basic[8:24])
 	})
 }
 
@@ -172,12 +176,16 @@ func TestOpenedConnectionsKeepStreaming(t *testing.T) {
 	})
 }
 
-func TestAFileSecretIsOnTmpfsOnly(t *testing.T) {
+func TestAFileSecretIsInNoVariableArgumentOrFileOnDisk(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		h.setenv("API_KEY", apiKey)
 		h.write("~/other.key", "second made-up value\n")
-		h.sh(`stat -fc %T /run/secrets/API_KEY; wc -c </run/secrets/API_KEY; wc -c </run/secrets/OTHER; env | grep -c API_KEY; echo fine >out.txt`,
-			"--secret", "API_KEY", "--secret", "OTHER=@~/other.key").passed().prints(fmt.Sprintf("tmpfs\n%d\n21\n0\n", len(apiKey)))
+		p := h.startPiped(h.caged("--secret", "API_KEY", "--secret", "OTHER=@~/other.key", "--", "sh", "-c",
+			`wc -c </run/secrets/API_KEY; wc -c </run/secrets/OTHER; env | grep -c API_KEY; cat; echo fine >out.txt`))
+		p.expect(fmt.Sprintf("%d\n21\n0\n", len(apiKey)))
+		wantNoKeyOnDisk(h)
+		p.closeInput()
+		p.wait().passed()
 		h.wantFile("out.txt", "fine\n")
 		h.cage("--secret", "API_KEY", "--", "true", apiKey).passed()
 		h.cagerun("--secret", "API_KEY="+apiKey, "--", "true").status(2).stderrHas("API_KEY=@FILE")

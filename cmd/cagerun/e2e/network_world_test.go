@@ -132,7 +132,9 @@ func (w *world) route() {
 	w.web.HandleFunc("/echo", func(out http.ResponseWriter, r *http.Request) {
 		credentials := r.Header.Get("Authorization")
 		out.Header().Set("X-Echo", credentials)
-		out.WriteHeader(http.StatusEarlyHints)
+		if r.URL.Query().Has("hint") {
+			out.WriteHeader(http.StatusEarlyHints)
+		}
 		out.Header().Set("Trailer", "X-Last")
 		var body io.Writer = out
 		if r.URL.Query().Has("gzip") {
