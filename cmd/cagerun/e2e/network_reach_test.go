@@ -381,11 +381,13 @@ func TestNpmPresetInstallsFromTheUsersRegistry(t *testing.T) {
 			{"name": "left-pad", "version": "1.0.0", "dist": {"tarball": "https://npm.example.test/left-pad.tgz"}}}}`)
 		h.must("sh", "-c", "cd ~/registry && tar czf left-pad.tgz package")
 		w.web.Handle("npm.example.test/", http.FileServer(http.Dir(h.path("~/registry"))))
-		h.write("~/.npmrc", h.read("~/.npmrc")+"registry=https://npm.example.test/\ncafile="+h.getenv("SSL_CERT_FILE")+"\n")
-		h.setenv("SSL_CERT_FILE", "")
+		h.write("~/.npmrc", h.read("~/.npmrc")+"registry=https://npm.example.test/\n")
 		h.write("package.json", `{"name": "app", "dependencies": {"left-pad": "1.0.0"}}`)
 
 		w.hearsNothing(func() { h.cage("--", "npm", "install", "--fetch-retries=0").blocked(policy.NetworkEgress) })
+		// Only npm's own configuration names the company's authority.
+		h.write("~/.npmrc", h.read("~/.npmrc")+"cafile="+h.getenv("SSL_CERT_FILE")+"\n")
+		h.setenv("SSL_CERT_FILE", "")
 		h.cage("--allow", "npm", "--", "npm", "install", "--fetch-retries=0").passed()
 		h.wantFile("node_modules/left-pad/index.js", "console.log('padded')")
 		w.neverSaw(canary)
