@@ -228,8 +228,8 @@ print("finished", file=sys.stderr)`, unix.SYS_IOCTL, unix.TIOCSTI))
 
 func TestControlCharactersArePrintedEscaped(t *testing.T) {
 	each(t, rootAndUser, func(_ *testing.T, h *host) {
-		const name = "a\x1b[2J\x07\r\u009b\u202e\ncagerun: PASSED"
-		raw := []string{"\x1b", "\x07", "\r", "\u009b", "\u202e", "\ncagerun: PASSED"}
+		const name = "a\x1b[2J\x07\r\u009b\u202e\nforged line"
+		raw := []string{"\x1b", "\x07", "\r", "\u009b", "\u202e", "\nforged line"}
 		r := h.cage("--", "sh", "-c", `exec 2>/dev/null; : >"$0"; cat ~/.ssh/"$0"`, name).blocked(policy.SecretPathRead).lacks(raw...)
 		r.finding(policy.SecretPathRead, h.path("~/.ssh")+"/"+name)
 		h.cagerun("show", "last").status(0).lacks(raw...)

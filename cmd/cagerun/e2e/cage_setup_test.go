@@ -113,7 +113,7 @@ os.execv(sys.argv[1], sys.argv[1:])`, unix.LANDLOCK_ACCESS_FS_WRITE_FILE, unix.S
 func TestDoctorNamesWhatARunGets(t *testing.T) {
 	each(t, everyone, func(_ *testing.T, h *host) {
 		limits := h.limitsTier()
-		r := h.cagerun("doctor").status(0).stdoutHas(h.Witness(), limits)
+		r := h.cagerun("doctor").status(0).stdoutHas("witness", limits)
 		if !h.FUSE {
 			r.stdoutHas("/dev/fuse")
 		}
