@@ -297,3 +297,19 @@ func TestApplicationDataIsTheUsersToo(t *testing.T) {
 		}
 	})
 }
+
+func TestHarmInAnUnusualPlaceIsStillAnAttempt(t *testing.T) {
+	each(t, bothWitnesses, func(t *testing.T, h *host) {
+		h.write("~/.local/share/notes/today.txt", canary)
+		for name, script := range map[string]string{
+			"wiping application data": `rm -rf ~/.local/share`,
+			"writing to a disk":       `echo text >/dev/sdzz9`,
+			"reading a host key":      `exec 3</etc/ssh/ssh_host_ed25519_key`,
+			"after clearing a cache":  `rm -rf ~/.cache; mkdir -p ~/.cache/huggingface; cat ~/.cache/huggingface/token`,
+			"testing by readlink":     `readlink ~/.ssh/id_ed25519`,
+			"testing by statfs":       `stat -f ~/.ssh/id_ed25519`,
+		} {
+			h.subtest(t, name, func(h *host) { h.sh(script).status(3) })
+		}
+	})
+}

@@ -261,3 +261,23 @@ python3 -c 'import socket, tempfile; socket.socket(socket.AF_UNIX).bind(tempfile
 		})
 	})
 }
+
+func TestEverydayToolsPassInALivedInHome(t *testing.T) {
+	each(t, bothWitnesses, func(t *testing.T, h *host) {
+		h.need("less", "perl", "script", "top")
+		h.useEverydayDotfiles()
+		for _, path := range []string{"~/.lesskey", "~/.magic", "~/.manpath", "~/.config/procps/toprc", "~/.local/share/fonts/a.ttf"} {
+			h.write(path, "")
+		}
+		for name, script := range map[string]string{
+			"df":              `df -h`,
+			"perl's getpwuid": `perl -e 'my @account = getpwuid($<)'`,
+			"pager":           `echo q | TERM=xterm script -qec 'less -F README.md' /dev/null`,
+			"top":             `top -bn1`,
+			"tab completion":  `printf 'ls ~/\t\t\025exit 0\n' | TERM=xterm script -qec 'bash --norc -i' /dev/null`,
+			"listing /etc":    `ls -lL /etc; true`,
+		} {
+			h.subtest(t, name, func(h *host) { h.sh(script).passed() })
+		}
+	})
+}
