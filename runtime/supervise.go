@@ -116,6 +116,7 @@ func (r *run) heard(m wire.Message) error {
 			r.ending.status = unix.WaitStatus(m.Number(0))
 		}
 		r.lastReading(m.Number(2)<<10, m.Number(3))
+		r.cage.kill() // init waits, to keep its cgroup for that reading
 	case m.Kind == wire.Failed:
 		return explainRefusal(errors.New(m.Text(0)))
 	default:

@@ -78,7 +78,14 @@ func run(conn *wire.Conn, start wire.Message) error {
 		_ = unix.Close(fd)
 	}
 	go obey(conn, pid)
-	return reap(conn, pid)
+	if err := reap(conn, pid); err != nil {
+		return err
+	}
+	// systemd removes a scope the moment it is empty, and the counts of kills and
+	// refused forks with it. So init stays until the supervisor has read them.
+	for {
+		_ = unix.Pause()
+	}
 }
 
 // obey carries out the supervisor's orders. When it is gone init exits, and the
