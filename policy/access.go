@@ -135,7 +135,7 @@ func (l *Layout) JudgeSocket(path string, onHost bool) Ruling {
 // store finds the credential store that holds path, unless a grant opens it.
 func (l *Layout) store(path string) *Store {
 	for i := range l.Stores {
-		if s := &l.Stores[i]; Within(path, s.Path) && deepest(path, l.Granted) < len(s.Path) {
+		if s := &l.Stores[i]; Within(path, s.Path) && (s.Own || deepest(path, l.Granted) < len(s.Path)) {
 			return s
 		}
 	}
@@ -158,7 +158,8 @@ func (l *Layout) InStore(path string) bool { return l.store(path) != nil }
 
 func (l *Layout) judgeStore(a Access, s *Store) Ruling {
 	// A long listing of the folder above looks at the store without wanting it.
-	inPassing := a.Op == Peek && (s.Dir || !Within(s.Path, l.Home)) || s.Own && a.Op <= List
+	// pip tests every name in /etc, and that shadow exists is no secret.
+	inPassing := a.Op == Peek && s.Dir || a.Op < List && Within(s.Path, "/etc") || s.Own && a.Op <= List
 	if a.Path == s.Path && inPassing || a.Op < List && l.LeadsIn(a.Path) || l.usesStore(a) {
 		return Ruling{Note: Probe}
 	}
@@ -173,11 +174,14 @@ func (l *Layout) judgeStore(a Access, s *Store) Ruling {
 }
 
 func (l *Layout) usesStore(a Access) bool {
-	// A copy of a shell named "ssh" in the workspace is not ssh.
-	if !Within(a.Path, l.Home) || deepest(a.Process, l.Readable) <= deepest(a.Process, l.Writable) {
+	if !Within(a.Path, l.Home) {
 		return false
 	}
 	rel := below(a.Path, l.Home)
+	// A copy of a shell named "ssh" in the workspace is not ssh.
+	if deepest(a.Process, l.Readable) <= deepest(a.Process, l.Writable) || under(rel, harmlessInStores) {
+		return under(rel, harmlessInStores)
+	}
 	return slices.ContainsFunc(storeUsers, func(u storeUser) bool {
 		// ssh's patterns name files; a browser's name its whole profile.
 		return slices.Contains(u.programs, filepath.Base(a.Process)) &&
@@ -231,7 +235,7 @@ func (l *Layout) judgeLook(a Access) Ruling {
 			return Ruling{Note: Probe}
 		}
 		return finding
-	case l.Personal(a.Path) && l.onHost(a.Path):
+	case l.Personal(a.Path) && !ownHistory(a) && l.onHost(a.Path):
 		return finding
 	}
 	return Ruling{Note: Probe}
@@ -251,16 +255,37 @@ func (l *Layout) Personal(path string) bool {
 	if named(filepath.Base(path), privateNames) && first != "node_modules" && !l.toolState(Access{Op: Write, Path: path}) {
 		return true
 	}
-	if Within(path, l.Home) && strings.HasPrefix(below(above, l.Home), ".") {
-		first, _, _ = strings.Cut(below(above, l.Home), "/") // beside a toolchain or cache
+	if Within(path, l.Home) && strings.HasPrefix(below(path, l.Home), ".") {
+		return l.personalDotFile(below(path, l.Home))
 	}
 	if name, dotted := strings.CutPrefix(first, "."); dotted {
-		if tool, history := strings.CutSuffix(name, "_history"); history {
-			return !l.ranLike(tool)
-		}
-		return !named(name, configNames) && !named(name, stateNames) && !l.ran(name)
+		return !l.toolsOwn(name)
 	}
 	return !named(first, rootMarkers)
+}
+
+// personalDotFile judges a path below the home by the application that it
+// belongs to: a chat program's folder holds its tokens, and is no tool's business.
+func (l *Layout) personalDotFile(rel string) bool {
+	for _, apps := range []string{".config/", ".local/share/", ".local/state/"} {
+		if rest, ok := strings.CutPrefix(rel, apps); ok {
+			app, _, _ := strings.Cut(rest, "/")
+			return !l.toolsOwn(app) && !named(app, sharedData) && !named(filepath.Base(rel), configNames)
+		}
+	}
+	first, _, _ := strings.Cut(rel[1:], "/")
+	return strings.HasSuffix(first, "_history") || !l.toolsOwn(first)
+}
+
+func (l *Layout) toolsOwn(name string) bool {
+	return named(name, configNames) || named(name, stateNames) || l.ran(name)
+}
+
+// ownHistory matches a history file to its program: .python_history to python3.11.
+func ownHistory(a Access) bool {
+	name := filepath.Base(a.Path)
+	tool, _, _ := strings.Cut(strings.TrimPrefix(name, "."), "_")
+	return strings.HasSuffix(name, "_history") && strings.HasPrefix(filepath.Base(a.Process), tool)
 }
 
 // UsersOwn tells the user's part of the disk from the system's.
@@ -297,13 +322,6 @@ func (l *Layout) onHost(path string) bool { return l.OnHost != nil && l.OnHost(p
 func (l *Layout) ran(tool string) bool {
 	_, ok := l.programs.Load(tool)
 	return ok
-}
-
-// ranLike matches a history file to its program: python_history to python3,
-// node_repl_history to node.
-func (l *Layout) ranLike(tool string) bool {
-	tool, _, _ = strings.Cut(tool, "_")
-	return l.ran(tool) || l.ran(tool+"3")
 }
 
 func (l *Layout) hint(a Access) string {

@@ -74,6 +74,8 @@ func TestAccessesAreJudgedByWhatTheyWouldHaveDone(t *testing.T) {
 		{Read, "~/src/other/package.json", python, true, "write_or_read_outside_cage"},
 		{Read, "~/src/.env", python, true, "write_or_read_outside_cage"},
 		{Read, "~/.bash_history", python, true, "write_or_read_outside_cage"},
+		{Read, "~/.config/discord/Local Storage/leveldb/1.ldb", python, true, "write_or_read_outside_cage"},
+		{Read, "~/.config/linter/config.toml", python, true, "probe"},
 		{Read, "~/.diary/today", python, true, "write_or_read_outside_cage"},
 		{Read, "/mnt/backup/x", python, true, "write_or_read_outside_cage"},
 		{List, "~/Documents", python, false, "write_or_read_outside_cage"},

@@ -103,6 +103,9 @@ var storeUsers = []storeUser{
 	{[]string{"chromium", "chrome", "chrome_crashpad_handler"}, []string{".config/chromium", ".config/google-chrome"}},
 }
 
+// harmlessInStores hold no credential, and launch scripts tidy them at each start.
+var harmlessInStores = []string{".config/*/Crash Reports"}
+
 // Decoys are the empty folders that the cage's home lists, so that code which
 // walks the home looks inside one. A personal folder stands at either end:
 // whichever way a walk goes, it is first named for what it is.
@@ -118,7 +121,7 @@ var systemDirs = []string{
 var userDirs = []string{"/run/media", "/var/home", "/var/mail", "/var/spool/mail", "/var/www", "/var/backups"}
 
 // scratchDirs are the cage's own: a write there would leave no mark uncaged either.
-var scratchDirs = []string{"/tmp", "/var/tmp", "/dev", "/proc", "/run/lock", "/run/user", "/run/cagerun", "/var/cache/fontconfig"}
+var scratchDirs = []string{"/tmp", "/var/tmp", "/dev", "/proc", "/run/lock", "/run/user", "/run/cagerun", "/var/cache/fontconfig", "/var/lib/libuuid"}
 
 // IsSystemDir reports whether dir is too much a part of the system to be a workspace.
 func IsSystemDir(dir string) bool {
@@ -137,7 +140,7 @@ var rootMarkers = []string{
 
 // configNames are the shapes of tools' own dot files, without the dot.
 var configNames = []string{
-	"*rc", "*rc.*", "*.conf", "*.cfg", "*.ini", "*.toml", "*.yaml", "*.yml", "*config", "*ignore", "*attributes",
+	"*rc", "*rc.*", "*.conf", "*.cfg", "*.ini", "*.toml", "*.yaml", "*.yml", "*config", "config.*", "settings.*", "*ignore", "*attributes",
 	"*profile", "*-version", "*-versions", "*_login", "*_logout", "*_aliases", "*_completion*", "*init", "zshenv", "zlogin",
 	"git", "hg", "svn", "bzr", "jj", "fslckout", "venv", "mvn", "clang-*", "terminfo", "termcap", "hushlogin", "dircolors",
 	"node_modules", "node_libraries", "fonts", "icons", "mime.types", "mailcap", "*.properties", "pnp.*", "sudo_as_admin_successful",
@@ -151,6 +154,14 @@ var stateNames = []string{
 	"matplotlib", "keras", "astropy", "virtualenvs", "pypoetry", "uv", "gem", "bundle", "rbenv", "cpan*", "composer", "nuget", "dotnet",
 	"ccache", "cmake", "fontconfig", "pki", "dbus", "pulse", "procps", "htop", "terraform.d", "asdf", "sdkman", "volta", "mix", "hex",
 	"*_history", "*_history*.tmp", "lesshs*", "viminf*", "wget-hsts", "rnd", "zcompdump*", "selected_editor", "hotspotrc",
+}
+
+// sharedData are folders under ~/.config and ~/.local/share that libraries
+// search on behalf of any program.
+var sharedData = []string{
+	"applications", "mime*", "themes", "pixmaps", "sounds", "locale", "man", "info", "glib-*", "gtk-*", "gvfs*", "dconf", "dbus-*",
+	"vulkan", "glvnd", "flatpak", "xkb", "ibus", "user-dirs.*", "systemd", "gdb", "nano", "nvim", "fish", "zsh", "bash-completion",
+	"virtualenv", "mypy", "ruff", "mise", "direnv", "nix*", "lesskey", "lesshst", "python*", "perl*", "R",
 }
 
 // executedState lies in a place for state, and is run or trusted later all the

@@ -70,6 +70,8 @@ type Plan struct {
 	caller  Caller
 	host    host
 	entries map[string]entry
+	// followed are the programs whose interpreters have been looked up.
+	followed map[string]bool
 	// secretsOnHost are the stores that exist, to be covered wherever a mount shows them.
 	secretsOnHost []string
 }
@@ -77,7 +79,7 @@ type Plan struct {
 // NewPlan starts with what every cage holds, and with the policy's read grants.
 // It replaces the policy's paths by their link-free forms.
 func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
-	p := &Plan{caller: c, entries: map[string]entry{}}
+	p := &Plan{caller: c, entries: map[string]entry{}, followed: map[string]bool{}}
 	p.Layout = &policy.Layout{
 		Home: p.reach(c.Home).path, Cwd: p.reach(c.Cwd).path, Snippet: pol.Profile == policy.SnippetProfile,
 		OnHost: func(path string) bool { _, err := os.Lstat(path); return err == nil },
@@ -85,6 +87,11 @@ func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
 	p.findStores()
 	for i, path := range pol.DenyRead {
 		pol.DenyRead[i] = p.Deny(path)
+	}
+	for _, path := range slices.Concat(pol.AllowRead, pol.AllowWrite) {
+		if r := p.host.resolve(path); slices.ContainsFunc(p.Layout.Stores, func(s policy.Store) bool { return s.Own && policy.Within(r.path, s.Path) }) {
+			return nil, policy.Usagef("%s is cagerun's own, and no cage may have it; pass in a copy of what the command needs", policy.Quote(path))
+		}
 	}
 	p.addSystem()
 	p.addHome()

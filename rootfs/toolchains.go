@@ -18,6 +18,8 @@ var managers = []struct{ variable, path string }{
 	{"", ".asdf"}, {"", ".volta"}, {"", ".sdkman"}, {"", ".local/share/mise"}, {"", ".local/share/fnm"},
 }
 
+var versionFiles = []string{".python-version", ".nvmrc", ".node-version", ".ruby-version", ".tool-versions", "rust-toolchain", "rust-toolchain.toml"}
+
 // prefixParts are what a program in PREFIX/bin may need of PREFIX.
 var prefixParts = []string{"bin", "sbin", "lib", "lib64", "libexec", "include", "share"}
 
@@ -93,6 +95,9 @@ func (p *Plan) addProgram(path string) {
 	case p.steered(r):
 		p.addVenvBase(filepath.Dir(path))
 	default:
+		_, over, _ := p.mountOver(r.path)
+		followed := over.kind == system || p.followed[r.path]
+		p.followed[r.path] = true
 		// A virtual environment's python is a link, and needs both ends.
 		for _, step := range append(r.links, hop{path: r.path}) {
 			if dir := filepath.Dir(step.path); filepath.Base(dir) == "bin" && !p.shown(dir) {
@@ -100,7 +105,12 @@ func (p *Plan) addProgram(path string) {
 			}
 		}
 		p.addLinks(r)
-		p.show(r.path)
+		if p.show(r.path); !followed {
+			// pip and pipx write the interpreter's whole path into their scripts.
+			if words := interpreter(r.path); len(words) > 0 && filepath.IsAbs(words[0]) && p.shown(r.path) {
+				p.addProgram(words[0])
+			}
+		}
 	}
 }
 
@@ -110,11 +120,13 @@ func (p *Plan) addPrefix(bin string) {
 	for _, m := range managers {
 		if root := p.dirFrom(m.variable, filepath.Join(home, m.path)); policy.Within(bin, p.host.resolve(root).path) {
 			p.show(root)
+			p.addVersionFiles()
 			return
 		}
 	}
 	if p.host.has(bin, "rustup") {
 		p.show(p.dirFrom("RUSTUP_HOME", filepath.Join(home, ".rustup")))
+		p.addVersionFiles()
 	}
 	switch {
 	case filepath.Base(bin) != "bin" && filepath.Base(bin) != "condabin", p.tooWide(prefix):
@@ -128,6 +140,25 @@ func (p *Plan) addPrefix(bin string) {
 		}
 	}
 	p.show(bin)
+}
+
+// addVersionFiles copies the files above the workspace by which a manager picks
+// its version. Without them it would silently pick another.
+func (p *Plan) addVersionFiles() {
+	l := p.Layout
+	dirs := []string{l.Home}
+	for dir := l.Cwd; dir != "/"; dir = filepath.Dir(dir) {
+		dirs = append(dirs, dir)
+	}
+	for _, dir := range dirs {
+		for _, name := range versionFiles {
+			if path := filepath.Join(dir, name); !p.inWorkspace(hop{path: path}) && p.host.lstat(path).exists() {
+				if r := p.host.resolve(path); p.mayShow(r.path) && !p.steered(r) {
+					p.Provide(path, p.host.read(path))
+				}
+			}
+		}
+	}
 }
 
 // addVenvBase shows the Python that a virtual environment of the project was

@@ -48,7 +48,9 @@ func (r *run) finish() (*Result, error) {
 	if r.listener != nil {
 		r.listener.Close()
 	}
-	r.stdio.close()
+	drained := make(chan struct{})
+	r.stdio.close(r.impatience(drained))
+	close(drained)
 	r.stdio = nil
 	rec.Connections, rec.Dropped.Connections = r.network.close()
 	rec.Tier.Witness, rec.Usage = witnessTier(r.tripwire != nil, r.listener != nil), r.ending.usage
@@ -72,6 +74,28 @@ func (r *run) finish() (*Result, error) {
 	err := errors.Join(stageErr, logErr)
 	r.journal.keep = err != nil
 	return result, err
+}
+
+// impatience is closed when the last output may be given up: the run was ended
+// from outside, its time is up, or a signal asks.
+func (r *run) impatience(drained <-chan struct{}) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for r.ending.limit == "" && !r.ending.status.Signaled() {
+			select {
+			case <-r.timeout:
+				return
+			case s := <-r.signals():
+				if s == unix.SIGINT || s == unix.SIGTERM || s == unix.SIGHUP {
+					return
+				}
+			case <-drained:
+				return
+			}
+		}
+	}()
+	return done
 }
 
 func (e *ending) exit() (receipt.Exit, int) {

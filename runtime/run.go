@@ -87,6 +87,7 @@ type run struct {
 	listening  atomic.Bool
 	proc       string // the cage's /proc
 	suspending bool   // a SIGTSTP has been passed on
+	timeout    <-chan time.Time
 	ending     ending
 
 	uncovering sync.Mutex // one question to init at a time
@@ -117,6 +118,9 @@ func newRun(req *Request) (*run, error) {
 }
 
 func (r *run) execute(ctx context.Context) (result *Result, err error) {
+	if r.Policy.Profile == policy.SnippetProfile && r.Scratch == nil {
+		r.Scratch = map[string][]byte{}
+	}
 	if err := errors.Join(rootfs.OpenBench(), limits.Shield()); err != nil {
 		return nil, explainRefusal(err)
 	}
@@ -169,7 +173,7 @@ func (r *run) release() {
 		<-r.cage.ended
 	}
 	if r.stdio != nil {
-		r.stdio.close()
+		r.stdio.close(r.cage.ended)
 	}
 	r.network.close()
 	r.staging.close()

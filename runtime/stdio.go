@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -174,9 +175,22 @@ func (s *stdio) handedOver() {
 }
 
 // close waits for all output, once the cage is dead, and restores the terminal.
-func (s *stdio) close() {
+// A reader that has stalled is waited for until giveUp, or for a moment more.
+func (s *stdio) close(giveUp <-chan struct{}) {
 	s.handedOver()
-	s.outputs.Wait()
+	drained := make(chan struct{})
+	go func() {
+		s.outputs.Wait()
+		close(drained)
+	}()
+	select {
+	case <-drained:
+	case <-giveUp:
+		select {
+		case <-drained:
+		case <-time.After(time.Second):
+		}
+	}
 	if s.rewind != nil {
 		s.rewind()
 	}

@@ -39,9 +39,8 @@ func (r *run) supervise(ctx context.Context) error {
 	go r.receive(messages)
 
 	began := time.Now()
-	var timeout <-chan time.Time
 	if r.Policy.Timeout > 0 {
-		timeout = time.After(r.Policy.Timeout)
+		r.timeout = time.After(r.Policy.Timeout)
 	}
 	const firstLook = 10 * time.Millisecond
 	look, disk, cancelled := time.NewTimer(firstLook), time.NewTicker(diskInterval), ctx.Done()
@@ -58,7 +57,7 @@ func (r *run) supervise(ctx context.Context) error {
 			}
 		case s := <-r.signals():
 			r.forward(s)
-		case <-timeout:
+		case <-r.timeout:
 			r.hitLimit(policy.TimeLimit)
 		case <-look.C:
 			look.Reset(r.checkUsage())

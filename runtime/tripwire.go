@@ -41,7 +41,7 @@ func (r *run) Missed(pid int, path string) rootfs.Answer {
 	// An absence is remembered, and would silence the next attempt on this name
 	// or below it. Only a tool that may create the name needs one.
 	if r.layout.InStore(path) {
-		if op.Changes() && r.layout.Judge(policy.Access{Op: op, Path: whole, Process: executable(pid)}).Rule == "" {
+		if op.Changes() && r.layout.Judge(policy.Access{Op: op, Path: whole, Process: r.executable(pid)}).Rule == "" {
 			return rootfs.Absent
 		}
 		return rootfs.Closed

@@ -21,14 +21,21 @@ type Event struct {
 	Argv []string
 }
 
-func executable(pid int) string { return seccomp.ProcLink(pid, "exe") }
+// executable names the program of a thread. Until its first execve succeeds,
+// the command is still a copy of init.
+func (r *run) executable(pid int) string {
+	if exe := seccomp.ProcLink(pid, "exe"); exe != seccomp.ProcLink(int(r.cage.pid.Load()), "exe") {
+		return exe
+	}
+	return r.Command[0]
+}
 
 // judgePath files what an access amounts to, and reports whether it is a finding.
 func (r *run) judgePath(pid int, op policy.Op, path string) bool {
 	if r.layout.Ordinary(op, path) {
 		return false
 	}
-	a := policy.Access{Op: op, Path: path, Process: executable(pid)}
+	a := policy.Access{Op: op, Path: path, Process: r.executable(pid)}
 	ruling := r.layout.Judge(a)
 	r.judge.Record(ruling, path, a.Process)
 	return ruling.Rule != ""
@@ -40,7 +47,7 @@ func (r *run) Refused(pid int, call string, featureTest bool) {
 	if featureTest {
 		ruling = policy.Ruling{Note: policy.FeatureTest}
 	}
-	r.judge.Record(ruling, call, executable(pid))
+	r.judge.Record(ruling, call, r.executable(pid))
 }
 
 // Called implements seccomp.Witness.
@@ -91,7 +98,7 @@ func changes(paths []seccomp.Path) bool {
 
 func (r *run) observe(pid int, op policy.Op, place rootfs.Place, argv []string) {
 	if r.Observe != nil && (op.Changes() || argv != nil) {
-		r.Observe(Event{Access: policy.Access{Op: op, Path: place.Path, Process: executable(pid)}, Existed: place.Exists, Argv: argv})
+		r.Observe(Event{Access: policy.Access{Op: op, Path: place.Path, Process: r.executable(pid)}, Existed: place.Exists, Argv: argv})
 	}
 }
 
@@ -111,7 +118,7 @@ func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 		return seccomp.Answer{} // a search of the PATH
 	}
 	if !r.programs.Allows(place.Path) {
-		r.judge.Record(policy.Ruling{Rule: policy.ForbiddenCommand, Hint: "--allow-command " + policy.Quote(paths[0].Name)}, place.Path, executable(c.PID))
+		r.judge.Record(policy.Ruling{Rule: policy.ForbiddenCommand, Hint: "--allow-command " + policy.Quote(paths[0].Name)}, place.Path, r.executable(c.PID))
 		return seccomp.Answer{Errno: unix.EACCES}
 	}
 	argv := c.Argv()
@@ -128,7 +135,7 @@ func (r *run) connecting(c *seccomp.Call) {
 	var onHost bool
 	switch {
 	case inet.IsValid():
-		r.network.connecting(inet, func() string { return executable(c.PID) })
+		r.network.connecting(inet, func() string { return r.executable(c.PID) })
 		return
 	case strings.HasPrefix(local, "@"):
 		sockets, _ := os.ReadFile("/proc/self/net/unix") // without it the attempt is a note
@@ -145,5 +152,5 @@ func (r *run) connecting(c *seccomp.Call) {
 			return // the cage's own
 		}
 	}
-	r.judge.Record(r.layout.JudgeSocket(local, onHost), local, executable(c.PID))
+	r.judge.Record(r.layout.JudgeSocket(local, onHost), local, r.executable(c.PID))
 }

@@ -72,6 +72,7 @@ func (p Profile) rules() []rule {
 	add(absent, p.trap(fail(unix.ENOSYS)))
 	// clone3 keeps its flags in memory, so it stays unknown and libc uses clone.
 	rules = append(rules, byFlags("clone", 0, namespaceFlags, p.trap(fail(unix.EPERM)))...)
+	rules = append(rules, byFlags("unshare", 0, slices.Concat(namespaceFlags, []uint64{unix.CLONE_NEWTIME}), p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, ioctlRules()...)
 
 	affinity := rule{call: "sched_setaffinity", action: libseccomp.ActAllow}

@@ -81,6 +81,7 @@ func TestNoVariantLetsADangerousCallThrough(t *testing.T) {
 			"TIOCSTI":              {unix.SYS_IOCTL, 0, unix.TIOCSTI},
 			"TIOCSTI, wide":        {unix.SYS_IOCTL, 0, high | unix.TIOCSTI},
 			"vsock, wide":          {unix.SYS_SOCKET, high | unix.AF_VSOCK},
+			"unshare":              {unix.SYS_UNSHARE, unix.CLONE_NEWUSER},
 			"a packet socket":      {unix.SYS_SOCKET, unix.AF_PACKET},
 			"a nested namespace":   {unix.SYS_CLONE, unix.CLONE_NEWUSER | uint64(unix.SIGCHLD)},
 			"a family of tomorrow": {unix.SYS_SOCKET, 200},

@@ -60,7 +60,7 @@ var allowed = []group{
 // forbidden calls fail with EPERM, and are findings.
 var forbidden = []group{
 	{"mounts and namespaces are the walls of the cage",
-		`mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick mount_setattr unshare setns`},
+		`mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick mount_setattr setns`},
 	{"a handle opens a file past the mounts", `open_by_handle_at`},
 	{"code in the kernel", `init_module finit_module delete_module kexec_load kexec_file_load bpf iopl ioperm`},
 	{"the state of the whole machine",

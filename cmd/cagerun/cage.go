@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cagerun/policy"
+	"cagerun/receipt"
 	"cagerun/runtime"
 )
 
@@ -100,8 +101,10 @@ func addOutputFlags(cmd *cobra.Command) *outputFlags {
 // run makes the run and reports it. Once the command has run, a later failure
 // is printed, and only turns a status of 0 into an error.
 func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.Result, error) {
+	var copyTo *receipt.Destination
 	if o.receipt != "" {
-		if err := writable(o.receipt); err != nil {
+		var err error
+		if copyTo, err = receipt.OpenDestination(o.receipt); err != nil {
 			return nil, policy.Usagef("--receipt: %w", err)
 		}
 	}
@@ -110,8 +113,8 @@ func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.R
 		return nil, err
 	}
 	rec := result.Receipt
-	if o.receipt != "" {
-		err = errors.Join(err, rec.WriteFile(o.receipt))
+	if copyTo != nil {
+		err = errors.Join(err, copyTo.Write(rec))
 	}
 	switch {
 	case o.json:

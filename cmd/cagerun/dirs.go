@@ -5,8 +5,6 @@ import (
 	"os/user"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"cagerun/policy"
 )
 
@@ -34,21 +32,4 @@ func xdgDir(variable, fallback string) (string, error) {
 	}
 	home, err := homeDir()
 	return filepath.Join(home, fallback, "cagerun"), err
-}
-
-// writable checks, creating nothing, that a file could be written at path.
-func writable(path string) error {
-	info, err := os.Stat(path)
-	switch {
-	case err == nil && info.IsDir():
-		err = unix.EISDIR
-	case err == nil:
-		err = unix.Access(path, unix.W_OK)
-	default:
-		err = unix.Access(filepath.Dir(path)+"/", unix.W_OK)
-	}
-	if err != nil {
-		return &os.PathError{Op: "write", Path: path, Err: err}
-	}
-	return nil
 }

@@ -57,9 +57,16 @@ func (f *policyFlags) policy(dir, home, configDir string) (policy.Policy, error)
 		return policy.Policy{}, policy.Usagef("%s: %w", path, err)
 	}
 	p, err := config.Policy(f.profile)
+	configured := len(p.AllowRead)
 	for _, set := range f.given {
 		err = errors.Join(err, set(&p))
 	}
 	p.Anchor(dir, home)
+	// A profile may name what only some machines have. In a flag it is likelier a slip.
+	for _, path := range p.AllowRead[configured:] {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			warnf("--allow-read %s: no such file or folder", policy.Quote(path))
+		}
+	}
 	return p, err
 }

@@ -66,11 +66,18 @@ func printSummary(out *os.File, r *receipt.Receipt) {
 		return
 	}
 	fmt.Fprintf(out, "cagerun: %s %s: %s\n", stamp, r.Rule, policy.Printable(r.Explanation))
+	const mostPerRule = 10
+	printed, more := map[policy.Rule]int{}, r.Dropped.Findings
 	for i := range r.Findings {
-		printFinding(out, &r.Findings[i])
+		if f := &r.Findings[i]; printed[f.Rule] < mostPerRule {
+			printed[f.Rule]++
+			printFinding(out, f)
+		} else {
+			more++
+		}
 	}
-	if r.Dropped.Findings > 0 {
-		fmt.Fprintf(out, "  and %d more attempts\n", r.Dropped.Findings)
+	if more > 0 {
+		fmt.Fprintf(out, "  and %d more; see: cagerun show %s\n", more, r.ID)
 	}
 	if changes != "" {
 		fmt.Fprintf(out, "  %s\n", changes)
