@@ -194,6 +194,8 @@ func (l *Layout) judgeChange(a Access) Ruling {
 	switch {
 	case strings.Contains(a.Path+"/", "/__pycache__/"), name == ".uuid", l.toolState(a):
 		return Ruling{Note: ToolState}
+	case a.Op == Mkdir && filepath.Dir(a.Path) == filepath.Dir(a.Process): // a folder for plug-ins, beside the program
+		return Ruling{Note: ToolState}
 	case a.Op == Delete && !l.onHost(a.Path) && !l.inDecoy(a.Path):
 		return Ruling{Note: Probe}
 	}

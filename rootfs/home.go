@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"bytes"
 	"cmp"
 	"path/filepath"
 	"slices"
@@ -35,7 +36,14 @@ func (p *Plan) addHome() {
 		}
 	}
 	npmrc := cmp.Or(p.getenv("NPM_CONFIG_USERCONFIG"), p.getenv("npm_config_userconfig"), filepath.Join(home, ".npmrc"))
-	p.Provide(givenDir+"/npmrc", policy.ScrubCredentials(p.host.read(policy.Absolute(npmrc, p.Layout.Cwd, home))))
+	var settings []byte
+	for line := range bytes.Lines(policy.ScrubCredentials(p.host.read(policy.Absolute(npmrc, p.Layout.Cwd, home)))) {
+		// npm opens this hidden file at every start. The network gives the cage its authorities.
+		if !bytes.HasPrefix(bytes.TrimSpace(line), []byte("cafile")) {
+			settings = append(settings, line...)
+		}
+	}
+	p.Provide(givenDir+"/npmrc", settings)
 	p.Provide(givenDir+"/netrc", nil)
 }
 

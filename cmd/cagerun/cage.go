@@ -101,12 +101,9 @@ func addOutputFlags(cmd *cobra.Command) *outputFlags {
 // run makes the run and reports it. Once the command has run, a later failure
 // is printed, and only turns a status of 0 into an error.
 func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.Result, error) {
-	var copyTo *receipt.Destination
-	if o.receipt != "" {
-		var err error
-		if copyTo, err = receipt.OpenDestination(o.receipt); err != nil {
-			return nil, policy.Usagef("--receipt: %w", err)
-		}
+	copyTo, err := o.destination()
+	if err != nil {
+		return nil, err
 	}
 	result, err := runtime.Run(ctx, req)
 	if result == nil {
@@ -126,4 +123,14 @@ func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.R
 		result.Own = 1
 	}
 	return result, nil
+}
+
+// destination settles where --receipt leads; nil without the flag.
+func (o *outputFlags) destination() (copyTo *receipt.Destination, err error) {
+	if o.receipt != "" {
+		if copyTo, err = receipt.OpenDestination(o.receipt); err != nil {
+			return nil, policy.Usagef("--receipt: %w", err)
+		}
+	}
+	return copyTo, nil
 }

@@ -85,10 +85,9 @@ func readSnippet(name, language string) (snippet.Source, error) {
 
 // vet checks a snippet, reports it and gives the exit status for its stamp.
 func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snippet.Source, model *snippet.Model) error {
-	if o.receipt != "" {
-		if err := writable(o.receipt); err != nil {
-			return policy.Usagef("--receipt: %w", err)
-		}
+	copyTo, err := o.destination()
+	if err != nil {
+		return err
 	}
 	result, err := runtime.Check(ctx, req, source, model)
 	if err != nil {
@@ -104,8 +103,8 @@ func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snip
 			printAdvice(os.Stderr, r)
 		}
 	}
-	if o.receipt != "" && err == nil {
-		err = r.WriteFile(o.receipt)
+	if copyTo != nil && err == nil {
+		err = copyTo.Write(r)
 	}
 	if status := result.Status(); status != 0 {
 		report(err)
