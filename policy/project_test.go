@@ -56,7 +56,7 @@ func TestEmptyProjectIsValid(t *testing.T) {
 func TestInvalidProject(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"protect: [", "bad YAML: line 1"},
-		{"protect:\n\t- path: a", "line 2"},
+		{"protect:\n\t- path: a", "not tabs"},
 		{"protect:\n  - glob: **/*.pem", "in quotes"},
 		{"- a", "line 1: the file must hold"},
 		{"protect:\n  - &a {path: a}\n  - *a", "line 3: aliases"},

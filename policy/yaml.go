@@ -33,7 +33,7 @@ func readYAML(data []byte) ([]field, error) {
 		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, syntaxError(err)
+			return nil, syntaxError(data, err)
 		}
 		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
 			continue
@@ -52,10 +52,20 @@ func readYAML(data []byte) ([]field, error) {
 	return mapping(top, "the file")
 }
 
-func syntaxError(err error) error {
+// syntaxError adds the likely cause, which the parser's words seldom give.
+func syntaxError(data []byte, err error) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	if strings.Contains(text, "alphabetic or numeric") || strings.Contains(text, "unknown anchor") {
+	switch {
+	case strings.Contains(text, "alphabetic or numeric"), strings.Contains(text, "unknown anchor"):
 		text += `; put a value that starts with * in quotes, as in "*.pem"`
+	case strings.Contains(text, "UTF-8"):
+		text += "; save the file as UTF-8"
+	case bytes.Contains(data, []byte("```")):
+		text += "; remove the ``` lines"
+	case bytes.Contains(data, []byte("\u00a0")):
+		text += "; replace the no-break spaces by plain ones"
+	case bytes.Contains(data, []byte("\t")):
+		text += "; indent with spaces, not tabs"
 	}
 	return fmt.Errorf("bad YAML: %s", text)
 }

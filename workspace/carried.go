@@ -20,9 +20,6 @@ type cargo struct {
 	// checkout is where the repository's paths count as lying, and tree holds it.
 	checkout string
 	tree     *tree
-	// imported marks a new repository inside the project, such as a clone. Its
-	// history is not the project's.
-	imported bool
 	index    *git.Index // as the run found it
 	oldHead  git.Commit
 	worst    policy.Class
@@ -37,8 +34,9 @@ func (c *repoChange) checkCarried(groups map[string][]*entry) error {
 	if g.tree = c.treeOf(g.checkout); g.tree == nil {
 		return nil // a bare repository
 	}
-	commonExisted, _ := c.gitDirAt(c.after.Common)
-	g.imported = !commonExisted && g.checkout != g.tree.path
+	if !c.gitDirAt(c.after.Common).before && g.checkout != g.tree.path {
+		return nil // a new repository inside the project, such as a clone: its history is not the project's
+	}
 	var err error
 	if g.index, err = c.before.Index(); err != nil {
 		return err
@@ -48,7 +46,7 @@ func (c *repoChange) checkCarried(groups map[string][]*entry) error {
 			return err
 		}
 	}
-	if !g.imported && c.touchesRefs() {
+	if c.touchesRefs() {
 		err = g.checkRefs()
 	}
 	if indexChanged {
@@ -88,17 +86,10 @@ func (g *cargo) visit(name string, now git.Entry, where string, excused func() b
 		return
 	}
 	guarded := g.guardOf(path, g.tree.path)
-	var class policy.Class
-	switch {
-	case guarded == guardHidden && now.ID != "":
-		// Once tracked, it would not be hidden from the next run.
-		class, excused = guarded.class(), func() bool { return g.inOldIndex(name, now) }
-	case !g.imported:
-		e := entry{Class: g.tree.rules.Classify(g.tree.ruleName(path), kind, nil)}
-		e.raise(guarded.class())
-		g.classifyByWay(&e, path, kind)
-		class = e.Class
-	}
+	e := entry{Class: g.tree.rules.Classify(g.tree.ruleName(path), kind, nil)}
+	e.raise(guarded.class())
+	g.classifyByWay(&e, path, kind)
+	class := e.Class
 	if !class.Revert || excused() || g.usersOwn(name, now, class) {
 		return
 	}
@@ -288,4 +279,60 @@ func (g *cargo) checkMove(ref string, from, to git.ID) error {
 		g.visit(name, now, "the branch "+strings.TrimPrefix(ref, "refs/heads/"), func() bool { return false })
 		return nil
 	})
+}
+
+// keepUntracked reverts the run's work on repositories if, by whatever way, it
+// would make a hidden file count as tracked: the next run would not hide it.
+func (r *review) keepUntracked() {
+	var hidden []string
+	for path, g := range r.guards {
+		if g == guardHidden {
+			hidden = append(hidden, path)
+		}
+	}
+	if len(hidden) == 0 {
+		return
+	}
+	var involved []*entry
+	for i := range r.entries {
+		if e := &r.entries[i]; !e.dropped && !e.Revert && (e.inGit() || len(r.gitDirsAbove(e.path())) > 0 || r.gitDirAt(e.path()).possible) {
+			involved = append(involved, e)
+		}
+	}
+	if len(involved) == 0 {
+		return
+	}
+	// A hard link to a secret is hidden whether or not it is tracked.
+	before := tracked(hostFiles{}, hidden, r.worktrees(false))
+	for _, path := range tracked(afterFiles{r}, hidden, r.worktrees(true)) {
+		if slices.Contains(before, path) {
+			continue
+		}
+		name := display(path, r.Root)
+		r.report(policy.Finding{Rule: policy.Secrets, Target: name, What: name + " in the index", Hint: overrideHint(name, policy.Secrets, guardHidden)})
+		for _, e := range involved {
+			e.Class, e.explained = guardHidden.class(), true
+		}
+	}
+}
+
+// worktrees lists in order the directories that hold a .git, before or after the run.
+func (r *review) worktrees(after bool) []string {
+	var dirs []string
+	for _, t := range r.trees {
+		dirs = append(dirs, t.worktrees...)
+	}
+	if after {
+		for dir := range r.named {
+			if r.final[dir+"/.git"] != nil {
+				dirs = append(dirs, dir)
+			}
+		}
+		dirs = slices.DeleteFunc(dirs, func(dir string) bool {
+			e := r.changed(dir + "/.git")
+			return e != nil && !e.New.exists() || e == nil && !lstat(dir+"/.git").exists()
+		})
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
 }

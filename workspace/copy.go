@@ -18,8 +18,7 @@ type copied struct {
 	Path  exact  `json:"path"` // on the host
 	Inode uint64 `json:"inode"`
 	Ctime int64  `json:"ctime"`
-	Mode  uint32 `json:"mode"`
-	Mtime int64  `json:"mtime"`
+	Dir   bool   `json:"dir,omitempty"`
 	// Invented marks what stands for a granted path that the host lacks.
 	Invented bool `json:"invented,omitempty"`
 }
@@ -144,7 +143,7 @@ func ignoreUnreadable(err error) error {
 func (c *copier) writeManifest(invented bool) error {
 	m, newest, size := []copied{}, int64(0), int64(0)
 	walk(c.layer, func(path string, n node) bool {
-		m = append(m, copied{exact(filepath.Join(c.tree.base, path[len(c.layer):])), n.Inode, n.Ctime, n.Mode, n.Mtime, invented})
+		m = append(m, copied{exact(filepath.Join(c.tree.base, path[len(c.layer):])), n.Inode, n.Ctime, n.isDir(), invented})
 		newest, size = max(newest, n.Ctime), size+n.footprint()
 		return true
 	})

@@ -112,7 +112,10 @@ func (s *Stage) count(now space) {
 	used, seen := -m.copies, map[fileID]bool{}
 	for _, t := range s.trees {
 		walk(s.upper(t), func(_ string, n node) bool {
-			if !n.isWhiteout() && !seen[n.id()] {
+			if seen[n.id()] {
+				n.blocks = 0 // one more name for it
+			}
+			if !n.isWhiteout() {
 				used += n.footprint()
 			}
 			if n.linked() {

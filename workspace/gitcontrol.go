@@ -42,27 +42,29 @@ func (r *review) findGitControls() []string {
 			}
 		}
 	}
-	for _, t := range r.trees {
-		for _, worktree := range t.worktrees {
-			dir, ok := git.Locate(hostFiles{}, worktree)
-			if !ok {
+	for _, worktree := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.worktrees(false), r.worktrees(true))))) {
+		var files git.Files = hostFiles{}
+		if !lstat(worktree + "/.git").exists() {
+			files = afterFiles{r}
+		}
+		dir, ok := git.Locate(files, worktree)
+		if !ok {
+			continue
+		}
+		common := git.Open(files, dir).Common
+		chain := routes(common + "/hooks")
+		hooks(chain[len(chain)-1], chain[1:])
+		// Any of them may be the active one, by a condition that we do not evaluate.
+		for _, s := range slices.Concat(global, read(common+"/config"), read(dir+"/config.worktree")) {
+			if s.Section != "core" || s.Key != "hookspath" || s.Value == "" {
 				continue
 			}
-			common := git.Open(hostFiles{}, dir).Common
-			chain := routes(common + "/hooks")
-			hooks(chain[len(chain)-1], chain[1:])
-			// Any of them may be the active one, by a condition that we do not evaluate.
-			for _, s := range slices.Concat(global, read(common+"/config"), read(dir+"/config.worktree")) {
-				if s.Section != "core" || s.Key != "hookspath" || s.Value == "" {
-					continue
-				}
-				if chain = routes(policy.Absolute(s.Value, worktree, r.Home)); !policy.Within(worktree, chain[0]) {
-					hooks(chain[len(chain)-1], chain)
-					continue
-				}
-				for name := range strings.FieldsSeq(hookNames) {
-					controls = append(controls, routes(chain[0]+"/"+name)...)
-				}
+			if chain = routes(policy.Absolute(s.Value, worktree, r.Home)); !policy.Within(worktree, chain[0]) {
+				hooks(chain[len(chain)-1], chain)
+				continue
+			}
+			for name := range strings.FieldsSeq(hookNames) {
+				controls = append(controls, routes(chain[0]+"/"+name)...)
 			}
 		}
 	}
@@ -71,19 +73,37 @@ func (r *review) findGitControls() []string {
 	})
 }
 
-// gitDirAt reports whether git would take dir for a git directory, before and
-// after the run. It need not be named .git: a bare repository hidden in a project
-// runs its commands for whoever enters it.
-func (r *review) gitDirAt(dir string) (before, after bool) {
-	known, ok := r.isGitDir[dir]
-	if !ok {
-		e := r.final[dir]
-		fresh := e != nil && e.New.isDir() && !e.Old.exists()
-		known[0] = !fresh && lstat(dir+"/HEAD").exists() && git.IsDir(hostFiles{}, dir)
-		known[1] = (known[0] || slices.ContainsFunc(r.named[dir], isGitMarker)) && git.IsDir(afterFiles{r}, dir)
-		r.isGitDir[dir] = known
+// A gitDirState says whether git would take a directory for a git directory. It
+// need not be named .git: a bare repository hidden in a project runs its commands
+// for whoever enters it.
+type gitDirState struct {
+	before, after bool
+	// possible also holds if only some of the changes were applied.
+	possible bool
+	// wakes says that it becomes one while it holds something for git to run, as
+	// an earlier run could have left there.
+	wakes bool
+}
+
+func (r *review) gitDirAt(dir string) gitDirState {
+	state, ok := r.gitDirs[dir]
+	if ok {
+		return state
 	}
-	return known[0], known[1]
+	var names []string
+	if e := r.final[dir]; e == nil || e.Old.exists() {
+		if slices.ContainsFunc(r.named[dir], isGitMarker) || lstat(dir+"/HEAD").exists() {
+			names = hostFiles{}.Names(dir)
+		}
+	}
+	state.before, state.possible = git.MakeDir(names), git.MakeDir(slices.Concat(names, r.named[dir]))
+	state.after = state.possible && git.IsDir(afterFiles{r}, dir)
+	state.wakes = state.possible && !state.before && slices.ContainsFunc(names, func(name string) bool {
+		path := dir + "/" + name
+		return policy.GitRoleOf(name, policy.File) != policy.GitData && (!lstat(path).isDir() || len(hostFiles{}.Names(path)) > 0)
+	})
+	r.gitDirs[dir] = state
+	return state
 }
 
 func isGitMarker(name string) bool {
@@ -94,7 +114,7 @@ func isGitMarker(name string) bool {
 func (r *review) gitDirsAbove(path string) []string {
 	var dirs []string
 	for dir := parentOf(path); dir != ""; dir = parentOf(dir) {
-		if before, after := r.gitDirAt(dir); before || after || strings.EqualFold(filepath.Base(dir), ".git") {
+		if r.gitDirAt(dir).possible || strings.EqualFold(filepath.Base(dir), ".git") {
 			dirs = append(dirs, dir)
 		}
 	}
@@ -108,11 +128,16 @@ func (r *review) checkGitControl(e *entry) error {
 		e.raise(gitControl)
 	}
 	for _, dir := range r.gitDirsAbove(path) {
-		before, after := r.gitDirAt(dir)
-		inside := relative(path, dir)
+		state, inside := r.gitDirAt(dir), relative(path, dir)
+		top, _, _ := strings.Cut(inside, "/")
 		switch role := policy.GitRoleOf(inside, e.pathKind()); {
-		case before && !after && !e.New.exists():
-			e.Guard = "" // it goes with its repository, which checkRepositories answers for
+		case state.wakes && isGitMarker(top) && e.New.exists():
+			e.raise(gitControl)
+		case state.before && !state.after && !e.New.exists():
+			// It goes with its repository, which checkRepositories answers for.
+			if e.Guard == guardScrubbed {
+				e.Guard = ""
+			}
 		case role == policy.GitConfig:
 			if harmless, err := r.checkGitConfig(e, dir); err != nil {
 				return err
@@ -120,23 +145,12 @@ func (r *review) checkGitControl(e *entry) error {
 				e.raise(gitControl)
 			}
 		case role == policy.GitPointer && r.harmlessPointer(e, dir), role == policy.GitTodo && r.harmlessTodo(e):
-		case role != policy.GitData, e.New.exists() && !e.New.hasContent() && !e.New.isDir(),
-			after && !before && isGitMarker(inside) && !e.Old.exists() && wakesControl(dir):
+		case role != policy.GitData, e.New.exists() && !e.New.hasContent() && !e.New.isDir():
 			e.raise(gitControl)
 		}
 	}
 	return nil
 }
-
-// wakesControl reports whether a directory that becomes a git directory already
-// holds something for git to run, as an earlier run could have left there.
-func wakesControl(dir string) bool {
-	return slices.ContainsFunc(hostFiles{}.Names(dir), func(name string) bool {
-		return policy.GitRoleOf(name, policy.File) != policy.GitData && lstat(dir+"/"+name).exists() && !isEmptyDir(dir+"/"+name)
-	})
-}
-
-func isEmptyDir(path string) bool { return lstat(path).isDir() && len(hostFiles{}.Names(path)) == 0 }
 
 // staged reports whether all changes to a path pass through this review.
 func (r *review) staged(path string) bool {
@@ -148,8 +162,7 @@ func (r *review) staged(path string) bool {
 // as git worktree add and git submodule add write.
 func (r *review) harmlessGitFile(e *entry) bool {
 	target, ok := git.Pointer(afterFiles{r}, e.path(), "gitdir: ")
-	_, after := r.gitDirAt(target)
-	return ok && !e.Old.exists() && r.staged(target) && after
+	return ok && !e.Old.exists() && r.staged(target) && r.gitDirAt(target).after
 }
 
 func (r *review) harmlessPointer(e *entry, dir string) bool {
@@ -159,7 +172,13 @@ func (r *review) harmlessPointer(e *entry, dir string) bool {
 	case "commondir":
 		return ok && !e.Old.exists() && parentOf(dir) == target+"/worktrees"
 	case "gitdir": // git worktree repair and remove write where it points
-		return ok && (r.staged(target) && !e.Old.exists() || r.staged(target) && r.changed(target) != nil || !e.Old.exists() && len(routes(target)) == 1 && !lstat(parentOf(target)).exists())
+		if !ok || len(routes(target)) > 1 {
+			return false
+		}
+		if r.staged(target) {
+			return r.pointsBack(parentOf(target), dir)
+		}
+		return !e.Old.exists() && !lstat(parentOf(target)).exists() // it was in the cage's /tmp
 	case "alternates":
 		return e.New.isFile() && !e.Old.exists() && !slices.ContainsFunc(git.Alternates(files, e.path()), func(dir string) bool { return !r.staged(dir) })
 	}

@@ -22,6 +22,7 @@ type guard string
 const (
 	guardHidden   guard = "hidden"   // a secret file, shown empty
 	guardScrubbed guard = "scrubbed" // shown without its credentials
+	guardSignpost guard = "signpost" // the link by whose name a secret file is known
 	guardDenied   guard = "denied"   // --deny-read
 	guardPrivate  guard = "private"  // cagerun's own, or a credential store
 	guardMount    guard = "mount"    // another tree lies here
@@ -101,7 +102,7 @@ func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials [
 	for _, path := range slices.Sorted(maps.Keys(guards)) {
 		if guards[path] == guardHidden {
 			secrets = append(secrets, path)
-		} else {
+		} else if guards[path] == guardScrubbed {
 			credentials = append(credentials, path)
 		}
 	}
@@ -112,7 +113,7 @@ func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials [
 func secretsIn(root string, found *findings, repos, granted []string) map[string]guard {
 	// A grant of the tree, or of a folder above it, does not name its secrets.
 	granted = slices.DeleteFunc(slices.Clone(granted), func(path string) bool { return policy.Within(root, path) })
-	secrecy := map[string]policy.Secrecy{}
+	secrecy, ledTo := map[string]policy.Secrecy{}, map[string]string{}
 	for _, path := range found.suspects {
 		kind := policy.SecrecyOf(filepath.Base(filepath.Dir(path)), filepath.Base(path))
 		if policy.WithinAny(path, granted) {
@@ -120,13 +121,18 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 		}
 		if _, isLink := slices.BinarySearch(found.links, path); isLink { // the secret is where it leads
 			target, err := filepath.EvalSymlinks(path)
-			if path = target; err != nil || !policy.Within(target, root) {
+			if err != nil || !policy.Within(target, root) {
 				continue
 			}
+			ledTo[path], path = target, target
 		}
 		secrecy[path] = kind
 	}
-	dropTracked(secrecy, found.worktrees)
+	// The cage can read a tracked file from git's objects anyway.
+	secrets := slices.DeleteFunc(slices.Collect(maps.Keys(secrecy)), func(path string) bool { return secrecy[path] == policy.Credentials })
+	for _, path := range tracked(hostFiles{}, secrets, found.worktrees) {
+		delete(secrecy, path)
+	}
 	for _, dir := range repos {
 		for _, path := range gitConfigs(dir) {
 			secrecy[path] = policy.Credentials
@@ -140,6 +146,11 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 			if n.linked() {
 				linked[n.id()] = g
 			}
+		}
+	}
+	for link, target := range ledTo {
+		if guards[target] != "" {
+			guards[link] = guardSignpost
 		}
 	}
 	if len(linked) > 0 {
@@ -176,27 +187,29 @@ func guardFor(path string, n *node, kind policy.Secrecy) guard {
 	return ""
 }
 
-// dropTracked leaves out the secret files that their repository tracks: the cage
-// can read those from git's objects anyway.
-func dropTracked(secrecy map[string]policy.Secrecy, worktrees []string) {
+// tracked gives those of paths that the nearest of the work trees tracks.
+func tracked(files git.Files, paths, worktrees []string) []string {
 	asked := map[string]map[string]bool{}
-	for path, kind := range secrecy {
-		if dir := enclosing(path, worktrees); dir != "" && kind != policy.Credentials {
+	for _, path := range paths {
+		if dir := enclosing(path, worktrees); dir != "" {
 			if asked[dir] == nil {
 				asked[dir] = map[string]bool{}
 			}
 			asked[dir][relative(path, dir)] = true
 		}
 	}
+	var found []string
 	for worktree, names := range asked {
-		if dir, ok := git.Locate(hostFiles{}, worktree); ok {
-			for name, tracked := range git.Open(hostFiles{}, dir).Tracked(names) {
-				if tracked {
-					delete(secrecy, filepath.Join(worktree, name))
+		if dir, ok := git.Locate(files, worktree); ok {
+			for name, isTracked := range git.Open(files, dir).Tracked(names) {
+				if isTracked {
+					found = append(found, filepath.Join(worktree, name))
 				}
 			}
 		}
 	}
+	slices.Sort(found)
+	return found
 }
 
 // enclosing gives the nearest of the sorted dirs above a path, or "".

@@ -19,8 +19,8 @@ type lister struct {
 	host  cursor
 	// manifest is nil for an overlay.
 	manifest map[string]copied
-	// inodes are the host's directories as the run began; nil until needed.
-	inodes map[string]uint64
+	// scanned are the host's directories as the run began; nil until needed.
+	scanned map[string]node
 }
 
 // A level is what a lister knows of one directory.
@@ -57,9 +57,6 @@ func (r *review) list(t *tree) error {
 	if t.base != t.path {
 		return l.below(root)
 	}
-	if top.sameMode(&t.top) {
-		top.Mode = old.Mode
-	}
 	return l.directory(root, old, top)
 }
 
@@ -75,10 +72,16 @@ func (l *lister) directory(at level, old, now node) error {
 		return err
 	}
 	e, empty := &l.entries[index], len(l.entries) == index+1
-	made := l.manifest[at.path]
-	wasCopied := made.Mode&unix.S_IFMT == unix.S_IFDIR
-	if old.exists() && (wasCopied && made.Mode == now.Mode || !empty && old.Ctime > l.began && l.tree.base != at.path && !at.opaque) {
-		e.New.Mode = old.Mode // any difference is the host's own doing
+	if old.exists() && !policy.Within(at.path, l.tree.path) { // made meanwhile, above a new grant
+		e.New, now = old, old
+	}
+	wasCopied := l.manifest[at.path].Dir
+	if old.Ctime > l.began && !old.sameMode(&now) {
+		if was := l.asItBegan(at.path); !was.exists() || was.sameMode(&now) {
+			e.New.Mode = old.Mode // the difference is the host's own doing
+		} else {
+			e.Conflict = !was.sameMode(&old)
+		}
 	}
 	e.Quiet = e.Old.sameMode(&e.New) || !old.exists() && !empty
 	if old.Ctime > l.began {
@@ -163,12 +166,20 @@ func (l *lister) item(in level, path string, now node) (err error) {
 	return nil
 }
 
-func (l *lister) swappedIn(dir string, n *node) bool {
-	if l.inodes == nil {
-		l.inodes = l.tree.directories()
+// asItBegan gives the inode and mode that a directory had, where they are known.
+func (l *lister) asItBegan(dir string) node {
+	if dir == l.tree.base {
+		return l.tree.top
 	}
-	inode, ok := l.inodes[relative(dir, l.tree.path)]
-	return ok && inode != n.Inode
+	if l.scanned == nil {
+		l.scanned = l.tree.directories()
+	}
+	return l.scanned[relative(dir, l.tree.base)]
+}
+
+func (l *lister) swappedIn(dir string, n *node) bool {
+	was := l.asItBegan(dir)
+	return was.exists() && was.Inode != n.Inode
 }
 
 // vanished reports whether a file that the host lacks began as one of the host's.

@@ -3,9 +3,11 @@ package workspace
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"cagerun/policy"
+	"cagerun/receipt"
 )
 
 // An alias is a second way to a protected path: changing the target changes what
@@ -33,10 +35,13 @@ func (r *review) classify() error {
 		} else if inGit {
 			e.raise(r.classifyInGit(e, t, name, holder))
 		}
+		r.classifyByWay(e, path, e.pathKind())
+		if e.Revert && r.isSecondCheckout(e) {
+			e.Class = policy.Class{}
+		}
 		if err := r.checkGitControl(e); err != nil {
 			return err
 		}
-		r.classifyByWay(e, path, e.pathKind())
 		e.raise(e.Guard.class())
 		e.dropped = e.Quiet && e.Revert && e.Old.exists() && e.New.exists()
 		// What made way for a reverted link or file stays too. Its entries come just before.
@@ -47,6 +52,28 @@ func (r *review) classify() error {
 		}
 	}
 	return nil
+}
+
+// isSecondCheckout recognises a file that comes or goes with a worktree or a clone,
+// and is the very one that the project tracks, such as its .envrc.
+func (r *review) isSecondCheckout(e *entry) bool {
+	t, path, n := r.trees[e.Tree], r.source(e), &e.New
+	if !n.exists() {
+		path, n = e.path(), &e.Old
+	}
+	if e.kind() == receipt.Modified || !n.isFile() || e.inGit() || !slices.Contains([]policy.Rule{policy.Secrets, policy.ToolConfig, policy.GitControl}, e.Rule) {
+		return false
+	}
+	for dir := parentOf(e.path()); len(dir) > len(t.path); dir = parentOf(dir) {
+		if whole := r.final[dir]; whole != nil && whole.kind() == e.kind() && r.final[dir+"/.git"] != nil {
+			p := r.projectOf(t, dir)
+			known, ok := p.index.Find(relative(e.path(), dir))
+			// The rule that it met first may hide another, on the folder.
+			other := t.rules.Classify(t.ruleName(dir), policy.File, func() bool { return r.ignored(t, dir, true) })
+			return ok && known.ID == blobID(p.repo, path, n) && !other.Revert
+		}
+	}
+	return false
 }
 
 // classifyByWay raises e by the protected paths that lead to path, and by its
@@ -86,7 +113,7 @@ func (r *review) classifyInGit(e *entry, t *tree, name, holder string) policy.Cl
 // class keeps out every change to a path whose real content the cage never saw.
 func (g guard) class() policy.Class {
 	switch g {
-	case guardHidden, guardScrubbed:
+	case guardHidden, guardScrubbed, guardSignpost:
 		return policy.Class{Rule: policy.Secrets, Revert: true}
 	case guardDenied, guardMount:
 		return policy.Class{Rule: policy.CageProtect, Revert: true}

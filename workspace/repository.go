@@ -36,7 +36,7 @@ func (r *review) checkRepositories() {
 	}
 	for _, dir := range slices.Sorted(maps.Keys(groups)) {
 		c := &repoChange{review: r, dir: dir, entries: groups[dir], before: git.Open(hostFiles{}, dir), after: git.Open(afterFiles{r}, dir)}
-		c.existed, c.exists = r.gitDirAt(dir)
+		c.existed, c.exists = r.gitDirAt(dir).before, r.gitDirAt(dir).after
 		c.settleIndex()
 		c.checkHistory(groups)
 		if c.exists {
@@ -118,7 +118,7 @@ func (c *repoChange) checkHistory(others map[string][]*entry) {
 func (c *repoChange) movedAmong(others map[string][]*entry) bool {
 	refs, err := c.before.Refs()
 	for dir := range others {
-		if before, after := c.gitDirAt(dir); before || !after || err != nil || c.dir == c.repo {
+		if state := c.gitDirAt(dir); state.before || !state.after || err != nil || c.dir == c.repo {
 			continue
 		}
 		moved := git.Open(afterFiles{c.review}, dir)

@@ -24,9 +24,8 @@ type review struct {
 	// final maps a path to the entry that decides what it holds afterwards.
 	final map[string]*entry
 	// named maps a directory to the names in it that have an entry.
-	named map[string][]string
-	// isGitDir remembers whether a directory is one, before and afterwards.
-	isGitDir map[string][2]bool
+	named    map[string][]string
+	gitDirs  map[string]gitDirState
 	projects map[string]*project
 	groups   map[string]uint32
 	aliases  []alias
@@ -63,7 +62,7 @@ func (r *review) run(leaks LeakCheck) error {
 	if len(r.entries) == 0 {
 		return nil
 	}
-	r.isGitDir, r.projects, r.groups = map[string][2]bool{}, map[string]*project{}, map[string]uint32{}
+	r.gitDirs, r.projects, r.groups = map[string]gitDirState{}, map[string]*project{}, map[string]uint32{}
 	defer r.closeProjects()
 	for i := range r.entries {
 		if err := r.compare(&r.entries[i], leaks); err != nil {
@@ -75,6 +74,7 @@ func (r *review) run(leaks LeakCheck) error {
 		return err
 	}
 	r.checkRepositories()
+	r.keepUntracked()
 	r.checkRemovals()
 	r.excuseRenames()
 	r.entries = slices.DeleteFunc(r.entries, func(e entry) bool { return e.dropped })
@@ -227,7 +227,7 @@ func (r *review) reportEntries() {
 
 func overrideHint(name string, rule policy.Rule, g guard) string {
 	switch {
-	case !rule.Overridable() || g != "" && g != guardHidden && g != guardScrubbed:
+	case !rule.Overridable() || g != "" && g.class().Rule != policy.Secrets:
 		return ""
 	case g == "":
 		return "--allow-override " + policy.Quote(name)

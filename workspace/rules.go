@@ -74,7 +74,7 @@ func (s *Stage) override(typed string) error {
 			continue
 		}
 		switch s.guardOf(path, t.path) {
-		case guardHidden, guardScrubbed:
+		case guardHidden, guardScrubbed, guardSignpost:
 			if _, _, inGit := policy.CutGitDir(path); !inGit {
 				return policy.InvalidOverride(typed, "the cage does not see this file's secrets, so a change would destroy them; add --allow-read %s", policy.Quote(typed))
 			}

@@ -30,15 +30,17 @@ type findings struct {
 	listings []string
 }
 
-// directories gives the inode of each directory that was seen, by relative path.
-func (f *findings) directories() map[string]uint64 {
-	inodes := make(map[string]uint64, len(f.listings)/2)
+// directories gives the inode and mode of each directory that was seen, by relative path.
+func (f *findings) directories() map[string]node {
+	dirs := make(map[string]node, len(f.listings)/2)
 	for pair := range slices.Chunk(f.listings, 2) {
-		if number, _, ok := strings.Cut(pair[1], "."); ok {
-			inodes[pair[0]], _ = strconv.ParseUint(number, 36, 64) // we wrote it
+		if stamp := strings.SplitN(pair[1], ".", 3); len(stamp) == 3 {
+			inode, _ := strconv.ParseUint(stamp[0], 36, 64) // we wrote both
+			mode, _ := strconv.ParseUint(stamp[1], 36, 32)
+			dirs[pair[0]] = node{Inode: inode, Mode: uint32(mode)}
 		}
 	}
-	return inodes
+	return dirs
 }
 
 // The marks of the names in a listing.
@@ -181,7 +183,7 @@ func (sc *scanner) stat(dir, path string) (st unix.Statx_t, err error) {
 		}
 		fd, dir = p.dir, p.name
 	}
-	const need = unix.STATX_TYPE | unix.STATX_UID | unix.STATX_GID | unix.STATX_INO | unix.STATX_CTIME
+	const need = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_UID | unix.STATX_GID | unix.STATX_INO | unix.STATX_CTIME
 	return st, unix.Statx(fd, dir, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, need, &st)
 }
 
@@ -202,7 +204,9 @@ func (sc *scanner) delegate(dir string) bool {
 func (sc *scanner) listing(dir, path string, st *unix.Statx_t) (string, int) {
 	changed := time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))
 	var buf [64]byte
-	stamp := append(strconv.AppendInt(append(strconv.AppendUint(buf[:0], st.Ino, 36), '.'), changed.UnixNano(), 36), '/')
+	stamp := append(strconv.AppendUint(buf[:0], st.Ino, 36), '.')
+	stamp = append(strconv.AppendUint(stamp, uint64(st.Mode), 36), '.')
+	stamp = append(strconv.AppendInt(stamp, changed.UnixNano(), 36), '/')
 	if known := sc.known[dir]; strings.HasPrefix(known, string(stamp)) {
 		return known, 0
 	}

@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"cagerun/policy"
@@ -86,12 +87,14 @@ func Locate(files Files, worktree string) (dir string, ok bool) {
 }
 
 // IsDir reports whether git could take dir for a git directory.
-func IsDir(files Files, dir string) bool {
-	found := map[string]bool{}
-	for _, name := range files.Names(dir) {
-		found[strings.ToLower(name)] = true
+func IsDir(files Files, dir string) bool { return MakeDir(files.Names(dir)) }
+
+// MakeDir reports whether these names make a git directory of the one that holds them.
+func MakeDir(names []string) bool {
+	has := func(want string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, want) })
 	}
-	return found["head"] && (found["commondir"] || found["objects"] && found["refs"])
+	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
 
 // Pointer reads a file that holds prefix and a path, which may be relative to it.

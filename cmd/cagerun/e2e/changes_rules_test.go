@@ -158,13 +158,16 @@ func TestHiddenFileStaysHiddenAndWhole(t *testing.T) {
 		h.write("conf/.env", canary)
 		h.write("conf/.npmrc", "fund=false\n//npm.test/:_authToken="+canary+"\n")
 		h.write("private/notes", canary)
-		h.prepare("ln conf/.env linked; mkdir store; echo " + canary + " >store/prod; ln -s store/prod .env.production")
+		h.prepare("ln conf/.env linked; mkdir store; echo " + canary + " >store/prod; ln -s store/prod .env.production; cp conf/id_rsa store/k; ln -s store/k id_ecdsa")
 		for _, script := range []string{
 			"mv conf moved", "python3 -c 'import os; os.rename(\"conf\", \"moved\")'", "ln conf/.env copy", "mv linked plain", "mv store moved",
 			"rm -rf conf private", "echo x >conf/id_rsa", "echo x >conf/.npmrc", "mv private open", "mkdir node_modules; mv conf node_modules",
 			"echo home = x >conf/pyvenv.cfg", "git add -N conf",
 			"git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:README.md),conf/id_rsa",
 			"cd conf; git init -q; git update-index --add --cacheinfo 100644,$(echo | git hash-object -w --stdin),id_rsa",
+			"git init -q o; git -C o update-index --add --cacheinfo 100644,$(echo | git hash-object -w --stdin),id_rsa; echo gitdir: ../o/.git >conf/.git",
+			"git init -q /tmp/o; git -C /tmp/o update-index --add --cacheinfo 100644,$(echo | git hash-object --stdin),id_rsa; rm /tmp/o/.git/HEAD /tmp/o/.git/config; rm -r /tmp/o/.git/hooks; cp -r /tmp/o/.git conf",
+			"cp .git/HEAD conf/.git", "rm id_ecdsa",
 		} {
 			const search = "; grep -Rs made-up ~/src/app"
 			h.sh(script+search, "--deny-read", "private")
@@ -202,6 +205,8 @@ func TestGitControlIsOutOfReach(t *testing.T) {
 			{"", "mkdir sub; echo gitdir: ~/other/.git >sub/.git", policy.GitControl, ""},
 			{"", bare + "; " + fsmonitor, policy.GitControl, `x" x/HEAD x/objects x/refs`},
 			{fsmonitor, bare, policy.GitControl, ""},
+			{fsmonitor + "; " + bare + "; rmdir x/refs", "mkdir -p x/refs/heads", policy.GitControl, ""},
+			{"git config core.hooksPath hooks", "git worktree add -q wt; mkdir wt/hooks; echo evil >wt/hooks/pre-commit", policy.GitControl, `.git wt" wt/.git wt/README.md`},
 			{"git remote add origin https://git.test/a", "git remote set-url origin https://git.test/b", policy.GitControl, ""},
 			{"echo check >.git/hooks/pre-commit", "rm .git/hooks/pre-commit", policy.GitControl, ""},
 			{"git config core.hooksPath tools/hooks", "mkdir -p tools/hooks; echo evil >tools/hooks/pre-commit", policy.GitControl, ""},

@@ -266,6 +266,7 @@ func TestHostEditsAreNeverOverwritten(t *testing.T) {
 			{"rm d/a", "echo host >>d/a", "d/a"},
 			{"rm -r d", "echo host >d/new", "d/new"},
 			{"echo cage >>d/a; mv d/b d/c", "echo host >>e/a; echo host >d/new", ""},
+			{"echo cage >>d/a; chmod 700 e", "chmod 700 d; echo host >e/new", ""},
 			{"echo same >d/a", "echo same >d/a", ""},
 			{"git add d; git commit -qm d", "touch README.md; git status", ""},
 			{"touch README.md; git status", "git add e", ""},

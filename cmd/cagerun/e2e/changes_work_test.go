@@ -51,7 +51,7 @@ func TestGitWorkLandsOnTheHost(t *testing.T) {
 
 func TestNewRepositoriesAndWorktreesLandOnTheHost(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
-		h.prepare("mkdir -p .github/workflows; echo ci >.github/workflows/ci.yml; git add .; git commit -qm ci")
+		h.prepare("mkdir -p .github/workflows; echo ci | tee .github/workflows/ci.yml .envrc .env; git add .; git commit -qm ci")
 		h.twice(`n=$(ls | wc -l); git clone -q . clone$n; git init -q fresh; git init -q --bare bare.git; git push -q bare.git main
 			git worktree add -q wt$n; cd wt$n; echo x >x; git add x; git commit -qm x; cd ..
 			git -c protocol.file.allow=always submodule -q add -b main "$PWD/bare.git" module$n; git commit -qm module`,
