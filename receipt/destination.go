@@ -27,7 +27,7 @@ func OpenDestination(path string) (*Destination, error) {
 				return &Destination{stream: stream}, nil
 			}
 		}
-		if dir := filepath.Dir(path); !target.Mode().IsRegular() || dir == "/dev/fd" || dir == "/proc/self/fd" {
+		if dir := filepath.Dir(path); !target.Mode().IsRegular() || dir == "/dev" || dir == "/dev/fd" || dir == "/proc/self/fd" {
 			stream, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 			return &Destination{stream: stream}, err
 		}

@@ -17,43 +17,6 @@ import (
 	"cagerun/policy"
 )
 
-// WriteFile saves an appended receipt as indented JSON that only its owner can
-// read. path may also name a pipe, a terminal or /dev/stderr.
-func (r *Receipt) WriteFile(path string) error {
-	data, err := Indent(r.signed)
-	if err == nil {
-		err = writePrivate(path, data)
-	}
-	if err != nil {
-		return fmt.Errorf("write the receipt to %q: %w", path, err)
-	}
-	return nil
-}
-
-func writePrivate(path string, data []byte) error {
-	// Opening /dev/stderr anew would fail on a socket, and wipe a redirected log.
-	if target, err := os.Stat(path); err == nil {
-		for _, stream := range []*os.File{os.Stderr, os.Stdout} {
-			if info, err := stream.Stat(); err == nil && os.SameFile(info, target) {
-				_, err = stream.Write(data)
-				return err
-			}
-		}
-	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	info, err := f.Stat()
-	if err == nil && info.Mode().IsRegular() && info.Mode().Perm()&0o077 != 0 {
-		err = f.Chmod(0o600)
-	}
-	if err == nil {
-		_, err = f.Write(data)
-	}
-	return errors.Join(err, f.Close())
-}
-
 // Indent lays out JSON for a file or a terminal. It escapes the controls that
 // JSON lets through, such as U+009B and the bidirectional overrides.
 func Indent(compact []byte) ([]byte, error) {

@@ -23,7 +23,7 @@ func TestReceiptFiles(t *testing.T) {
 	check(t, l.Append(r, nil))
 	path := filepath.Join(t.TempDir(), "receipt.json")
 	check(t, os.WriteFile(path, bytes.Repeat([]byte("old"), 9999), 0o644))
-	check(t, r.WriteFile(path))
+	check(t, must(OpenDestination(path)).Write(r))
 	if mode := must(os.Stat(path)).Mode(); mode != 0o600 {
 		t.Errorf("mode %v", mode)
 	}

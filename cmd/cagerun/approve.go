@@ -36,7 +36,7 @@ func approveCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case *asJSON:
-			return printSigned(record.JSON())
+			return printJSON(record.JSON())
 		}
 		_, err = fmt.Println(approvalLine(record, changes))
 		return err

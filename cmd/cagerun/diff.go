@@ -37,7 +37,7 @@ func diffCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printSigned(json.RawMessage(data))
+			return printJSON(json.RawMessage(data))
 		}
 		return withChanges(args[0], func(_ *receipt.Receipt, changes *workspace.Changes) error {
 			paths, err := resolvePaths(changes, args[1:])

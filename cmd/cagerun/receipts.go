@@ -31,18 +31,6 @@ func tamperedStatus(err error) error {
 	return exitStatus(statusTampered)
 }
 
-// printSigned prints JSON that holds text from a cage, escaped for a terminal.
-func printSigned[T json.RawMessage | []json.RawMessage | receipt.Report | []verdictOnReceipt](value T) error {
-	data, err := json.Marshal(value)
-	if err == nil {
-		data, err = receipt.Indent(data)
-	}
-	if err == nil {
-		_, err = os.Stdout.Write(data)
-	}
-	return err
-}
-
 func receiptsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "receipts", Short: "List receipts, newest first", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
@@ -65,7 +53,7 @@ func receiptsCommand() *cobra.Command {
 			for i, r := range page.Receipts {
 				list[i] = r.JSON()
 			}
-			err = printSigned(list)
+			err = printJSON(list)
 		} else {
 			printPage(&page)
 		}

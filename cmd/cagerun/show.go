@@ -46,7 +46,7 @@ func showCommand() *cobra.Command {
 			return tamperedStatus(err)
 		}
 		if *asJSON {
-			return printSigned(r.JSON())
+			return printJSON(r.JSON())
 		}
 		showOverview(r)
 		showLists(r)

@@ -45,7 +45,7 @@ func verifyLog(asJSON bool) error {
 	case err != nil && !errors.Is(err, receipt.ErrTampered):
 		return err
 	case asJSON:
-		if err := printSigned(report); err != nil {
+		if err := printJSON(report); err != nil {
 			return err
 		}
 	case err != nil:
@@ -84,7 +84,7 @@ func verifyEach(refs []string, find func(string) (*receipt.Receipt, error), asJS
 		}
 	}
 	if asJSON {
-		if err := printSigned(verdicts); err != nil {
+		if err := printJSON(verdicts); err != nil {
 			return err
 		}
 		return status

@@ -95,7 +95,7 @@ func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snip
 	}
 	r := result.Receipt
 	if o.json {
-		err = printSigned(r.JSON())
+		err = printJSON(r.JSON())
 	} else {
 		printLines(os.Stdout, "", *r.CageOutput)
 		if !o.quiet || r.Stamp != policy.Passed {
