@@ -81,6 +81,7 @@ for _ in wanted:
 func TestCommandStartsWithTheCallersSignalsAndLimits(t *testing.T) {
 	each(t, rootAndUser, func(_ *testing.T, h *host) {
 		h.sameAsNative("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
+		h.native("nohup", h.Binary, "--", "sh", "-c", "kill -HUP $$; echo alive").passed().prints("alive\n")
 		h.native("sh", "-c", `ulimit -Sn 1000; exec "$0" -- sh -c 'ulimit -n'`, h.Binary).passed().prints("1000\n")
 	})
 }
@@ -260,4 +261,13 @@ func (h *host) wantNoActiveRun() {
 	if left, _ := filepath.Glob(h.path("~/.local/state/cagerun/active/*")); len(left) > 0 {
 		h.t.Errorf("left behind: %q", left)
 	}
+}
+
+func TestOutputThatCannotBeWrittenIsAFailure(t *testing.T) {
+	each(t, rootAndUser, func(_ *testing.T, h *host) {
+		h.native("sh", "-c", `/bin/echo text >/dev/full`).status(1)
+		if r := h.native("sh", "-c", `"$0" -- echo text >/dev/full`, h.Binary).stderrHas("o space left"); r.Status == 0 {
+			r.fatalf("output was lost, and the status says success")
+		}
+	})
 }

@@ -216,6 +216,9 @@ func TestSomeDirectoriesAreNeverAWorkspace(t *testing.T) {
 				}
 			})
 		}
+		h.Dir = "/"
+		h.cage("--", "pwd").passed().prints("/\n")
+
 		h.Dir = h.Home
 		h.write("snippet.py", "print(sum([10, 20, 30]))\n")
 		h.cage("--", "python3", "snippet.py").passed().prints("60\n")
@@ -290,5 +293,14 @@ func TestGrantedPathWithAwkwardCharacters(t *testing.T) {
 		h.Dir = h.mkdir("~/src/" + strings.ToUpper(awkward))
 		h.cage("--allow-read", filepath.Dir(data), "--", "cp", data, "copy.txt").passed()
 		h.wantFile("copy.txt", "data\n")
+	})
+}
+
+func TestGrantOfTheWholeDiskIsRefused(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		// Staging the root would copy all of it; the small file limit stops that early.
+		for _, flag := range []string{"--allow-read", "--allow-write"} {
+			h.native("sh", "-c", `ulimit -f 100; exec timeout -s KILL 20 "$0" "$1" / -- echo started`, h.Binary, flag).status(2).prints("").stderrHas(flag)
+		}
 	})
 }
