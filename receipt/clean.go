@@ -47,7 +47,11 @@ func (r *Receipt) clean(x *Redactor) {
 		r.CageOutput = new(*r.CageOutput)
 		c.text("cage_output", r.CageOutput)
 	}
-	c.text("source", &r.Source)
+	if r.Language == "shell" {
+		c.text("source", &r.Source)
+	} else {
+		c.set("source", &r.Source, x.Code(r.Source))
+	}
 	if r.ModelExplanation != nil {
 		r.ModelExplanation = new(*r.ModelExplanation)
 		c.text("model_explanation", &r.ModelExplanation.Model, &r.ModelExplanation.Text)

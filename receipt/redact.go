@@ -137,6 +137,12 @@ func (x *Redactor) Text(text string) string {
 	return x.redact(text, assignments(text))
 }
 
+// Code redacts Python or JavaScript. There a bare value, as in login(token=saved),
+// is an expression: a secret can only be inside a string or a comment.
+func (x *Redactor) Code(source string) string {
+	return x.redact(source, slices.DeleteFunc(assignments(source), func(value span) bool { return expression(source, value) }))
+}
+
 // Args redacts a command line or a list of NAME=value into a new slice. Here a
 // value may be the next argument, and ends only where its argument does.
 func (x *Redactor) Args(args []string) []string {
@@ -150,7 +156,8 @@ func (x *Redactor) Args(args []string) []string {
 }
 
 // redact replaces spans, granted secrets and tokens. All are found in the
-// original text, so that removing one cannot disguise the rest of another.
+// original text, so that removing one cannot disguise the rest of another. Line
+// feeds stay, because findings name lines by number.
 func (x *Redactor) redact(text string, spans []span) string {
 	spans = slices.Concat(spans, x.granted(text), tokens(text))
 	spans = slices.DeleteFunc(spans, func(s span) bool { return s.start >= s.end })
@@ -165,7 +172,10 @@ func (x *Redactor) redact(text string, spans []span) string {
 			out.WriteString(text[done:s.start])
 			out.WriteString(Mark)
 		}
-		done = max(done, s.end)
+		if s.end > done {
+			out.WriteString(strings.Repeat("\n", strings.Count(text[max(done, s.start):s.end], "\n")))
+			done = s.end
+		}
 	}
 	out.WriteString(text[done:])
 	return out.String()

@@ -1,7 +1,9 @@
 package receipt
 
 import (
+	"slices"
 	"strings"
+	"unicode"
 
 	"cagerun/policy"
 )
@@ -65,6 +67,15 @@ func namedValue(text, name string, i int) span {
 	return span{}
 }
 
+// expression reports whether a value follows a keyword argument or variable in
+// code. The likes of ?token=x, --token=x and "TOKEN=x" are text in a string.
+func expression(source string, value span) bool {
+	before, ok := strings.CutSuffix(source[:value.start], "=")
+	start := strings.LastIndexFunc(before, func(r rune) bool { return r > unicode.MaxASCII || !isAlnum(byte(r)) && r != '_' && r != '.' }) + 1
+	name := before[start:]
+	return ok && name != strings.ToUpper(name) && (start == 0 || strings.IndexByte("(, \t\n", before[start-1]) >= 0)
+}
+
 // headerName keeps "secret: NAME" in prose and "token.example:443" whole.
 func headerName(name string) bool {
 	return !strings.Contains(name, ".") &&
@@ -102,7 +113,8 @@ func secretValue(name, value string) bool {
 	variable = strings.Trim(variable, "{}")
 	reference := ok && variable != "" && isUpper(variable[0]) &&
 		skip(variable, 0, "_") == len(variable) && variable == strings.ToUpper(variable)
-	return !reference && !strings.HasPrefix(value, "$(")
+	lookups := []string{"$(", "os.environ", "os.getenv(", "process.env"}
+	return !reference && !slices.ContainsFunc(lookups, func(lookup string) bool { return strings.HasPrefix(value, lookup) })
 }
 
 func userFlag(flag string) bool { return flag == "-u" || flag == "--user" || flag == "--proxy-user" }

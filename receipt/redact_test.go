@@ -29,7 +29,7 @@ func marked(pattern string) (text, want string) {
 		}
 		var secret string
 		secret, pattern, _ = strings.Cut(rest, "»")
-		text, want = text+before+secret, want+before+Mark
+		text, want = text+before+secret, want+before+Mark+strings.Repeat("\n", strings.Count(secret, "\n"))
 	}
 }
 
@@ -61,6 +61,19 @@ func TestRedactText(t *testing.T) {
 		text, want := marked(pattern)
 		if got := NewRedactor(nil).Text(text); got != want {
 			t.Errorf("Text(%q)\n got %q\nwant %q", text, got, want)
+		}
+	}
+}
+
+func TestRedactCode(t *testing.T) {
+	for _, pattern := range []string{
+		`get(url, auth=login, token=read("x"))`, "password=input()", `API_KEY=os.environ["API_KEY"]`, "const token=process.env.TOKEN",
+		`login(password="«abc»")`, `get("https://host.test/?token=«abc»")`, `run("tool --password=«abc» x")`, `run("env API_KEY=«abc» x")`,
+		"f(token=«ghp_" + body + "»)",
+	} {
+		text, want := marked(pattern)
+		if got := NewRedactor(nil).Code(text); got != want {
+			t.Errorf("Code(%q) = %q, want %q", text, got, want)
 		}
 	}
 }
@@ -102,7 +115,7 @@ func TestGrantedSecretsAreRedactedInEveryEncoding(t *testing.T) {
 		}
 		for _, form := range forms {
 			// What may stay encodes the prefix and the line feed.
-			if got := x.Text("saw " + form); !strings.HasPrefix(got, "saw ") || len(got) > len("saw "+Mark)+12 || !strings.Contains(got, Mark) {
+			if got := x.Text("saw " + form); !strings.HasPrefix(got, "saw ") || len(got) > len("saw "+Mark)+14 || !strings.Contains(got, Mark) {
 				t.Fatalf("secret %q as %q became %q", secret, form, got)
 			}
 		}
@@ -187,7 +200,7 @@ func FuzzRedact(f *testing.F) {
 		const secret = "made-up/Secret+1"
 		text := before + secret + after
 		x := NewRedactor([]string{secret, after})
-		for _, got := range append(x.Args([]string{before, text}), x.Text(text)) {
+		for _, got := range append(x.Args([]string{before, text}), x.Text(text), x.Code(text)) {
 			if strings.Contains(got, secret) {
 				t.Errorf("%q became %q", text, got)
 			}
