@@ -88,16 +88,6 @@ func (c *Changes) complete(wanted []bool) []bool {
 	return chosen
 }
 
-// displaces reports whether the moves under way take a file out of the tree.
-func (c *Changes) displaces(d direction) bool {
-	for i := range c.Entries {
-		if from, _ := d.sides(&c.Entries[i]); c.states[i] == d.during && from.exists() && !from.isDir() {
-			return true
-		}
-	}
-	return false
-}
-
 // carryOut is apply and undo for changes that have waited: the tree is checked first.
 func (c *Changes) carryOut(d direction, chosen []bool, overwrite bool) error {
 	if !slices.Contains(chosen, true) {
@@ -254,14 +244,18 @@ func (c *Changes) resume() error {
 	return nil
 }
 
-// flush makes the files that will displace others durable first. The overlay
-// ignores fsync, so after a power cut a rename could leave an empty file in
-// place of a good one.
+// flush makes the files that will displace others durable first, and the plan
+// that finds what they displaced. The overlay ignores fsync, so after a power cut
+// a rename could leave an empty file in place of a good one.
 func (m *mover) flush(steps []int) error {
 	const oneByOne = 32
 	var paths []string
 	for _, i := range steps {
-		if from, to := m.sides(&m.Entries[i]); from.exists() && to.isFile() {
+		from, to := m.sides(&m.Entries[i])
+		if from.hasContent() && paths == nil {
+			paths = []string{m.dir + "/plan.json", m.dir + "/journal.json"}
+		}
+		if from.exists() && to.isFile() {
 			paths = append(paths, m.source(i))
 		}
 	}

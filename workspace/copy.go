@@ -43,15 +43,15 @@ func (s *Stage) makeCopy(t *tree) error {
 	defer c.from.close()
 	defer c.to.close()
 	n := lstat(t.path)
-	invented := !n.exists() || t.role == roleCache && sizeOf(t.path, maxCacheCopy) > maxCacheCopy
-	if invented && n.exists() {
+	t.invented = !n.exists() || t.role == roleCache && sizeOf(t.path, maxCacheCopy) > maxCacheCopy
+	if t.invented && n.exists() {
 		s.Warn("the cache " + policy.Quote(t.path) + " starts empty: it is too large to copy, and no overlay can hold it here")
 	}
 	if err := c.makeParents(filepath.Dir(t.path)); err != nil {
 		return err
 	}
 	var err error
-	if invented {
+	if t.invented {
 		err = c.invent()
 	} else {
 		err = c.copy(t.path, &n)
@@ -59,7 +59,7 @@ func (s *Stage) makeCopy(t *tree) error {
 	if err != nil {
 		return err
 	}
-	return c.writeManifest(invented)
+	return c.writeManifest()
 }
 
 func (c *copier) makeParents(dir string) error {
@@ -82,6 +82,18 @@ func (c *copier) invent() error {
 		return makeDirLike(to, &node{Mode: 0o755, Mtime: c.began}, c.Owner)
 	}
 	return c.writeStandIn(to, c.tree.path, &node{Mode: 0o644, Mtime: c.began}, c.Owner)
+}
+
+// collect puts what the command made of an unmounted tree in place of the guess.
+func (s *Stage) collect(t *tree) error {
+	c := &copier{Stage: s, tree: &tree{path: t.madeAt, base: t.madeAt}, layer: t.inLayer(s.upper(t), t.path), first: map[fileID]string{}}
+	defer c.from.close()
+	defer c.to.close()
+	n := lstat(t.madeAt)
+	if err := removeAll(c.layer); err != nil || !n.exists() {
+		return err
+	}
+	return c.copy(t.madeAt, &n)
 }
 
 func (c *copier) copy(path string, n *node) error {
@@ -117,7 +129,7 @@ func (c *copier) copyDir(path, target string, n *node, empty bool) error {
 	if err := c.to.mkdir(target); err != nil {
 		return err
 	}
-	if !empty {
+	if !empty && len(path) <= maxPath {
 		items, err := readDir(path)
 		if err := ignoreUnreadable(err); err != nil {
 			return err
@@ -140,10 +152,10 @@ func ignoreUnreadable(err error) error {
 	return err
 }
 
-func (c *copier) writeManifest(invented bool) error {
+func (c *copier) writeManifest() error {
 	m, newest, size := []copied{}, int64(0), int64(0)
 	walk(c.layer, func(path string, n node) bool {
-		m = append(m, copied{exact(filepath.Join(c.tree.base, path[len(c.layer):])), n.Inode, n.Ctime, n.isDir(), invented})
+		m = append(m, copied{exact(filepath.Join(c.tree.base, path[len(c.layer):])), n.Inode, n.Ctime, n.isDir(), c.tree.invented})
 		newest, size = max(newest, n.Ctime), size+n.footprint()
 		return true
 	})

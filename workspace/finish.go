@@ -154,8 +154,8 @@ func (r *review) store(outcome state, cachesWait bool) (*Changes, error) {
 		}
 	}
 	c.keepForDiff()
-	durable := c.displaces(forward)
-	if err := errors.Join(writeJSON(c.dir+"/plan.json", c.plan, durable), c.saveJournal(durable)); err != nil {
+	// The mover syncs both, if it will displace anything.
+	if err := errors.Join(writeJSON(c.dir+"/plan.json", c.plan, false), c.saveJournal(false)); err != nil {
 		return nil, err
 	}
 	var err error

@@ -49,6 +49,12 @@ func (r *review) list(t *tree) error {
 			l.manifest[string(row.Path)] = row
 		}
 	}
+	if t.madeAt != "" {
+		delete(l.manifest, t.path)
+		if err := r.collect(t); err != nil {
+			return err
+		}
+	}
 	old, top := lstat(t.base), lstat(l.layer)
 	if !old.isDir() {
 		return l.below(level{path: t.base, busy: true, swapped: true})

@@ -166,7 +166,9 @@ func (sc *scanner) visit(dir string) {
 	sc.mu.Unlock()
 
 	for i, dir := range below {
-		if !large && len(below) < 8 || i == len(below)-1 || !sc.delegate(dir) {
+		// Handing over a folder that needs only one stat costs more than it saves.
+		known, ok := sc.known[dir]
+		if !large && len(below) < 8 || i == len(below)-1 || ok && !strings.Contains(known, "/"+string(markDir)) || !sc.delegate(dir) {
 			sc.visit(dir)
 		}
 	}

@@ -55,8 +55,9 @@ type Tree struct {
 	Bind        string
 	// Hidden are secret files. Each is empty already, and needs a witnessed cover.
 	Hidden []string
-	// Cache marks a package cache, whose changes are never applied.
-	Cache bool
+	// Missing marks a granted path that the host lacks. Bind is then a guess at
+	// its kind; Unmounted does without one.
+	Missing bool
 }
 
 // A Stage holds the layers of one run, from Open to Finish.
@@ -197,7 +198,7 @@ func (s *Stage) Trees() []Tree {
 }
 
 func (s *Stage) describe(t *tree) Tree {
-	out := Tree{Path: t.path, Hidden: t.hidden, Cache: t.role == roleCache}
+	out := Tree{Path: t.path, Hidden: t.hidden, Missing: t.role == roleGrant && t.invented}
 	if t.copied {
 		out.Bind = t.inLayer(s.upper(t), t.path)
 	} else {
@@ -225,6 +226,10 @@ func (s *Stage) Mounted(i int, dir *os.File) {
 	defer s.copyUp.Unlock()
 	s.trees[i].mount = dir
 }
+
+// Unmounted says that tree i, which is Missing, is left for the command to make,
+// and that Finish will find it at path.
+func (s *Stage) Unmounted(i int, path string) { s.trees[i].madeAt = path }
 
 // Tier names the mechanism in force, for cage_tier.workspace.
 func (s *Stage) Tier() string {

@@ -33,6 +33,10 @@ type tree struct {
 	// top describes base as the run began.
 	top    node
 	copied bool
+	// invented says that the copy is not one of anything on the host.
+	invented bool
+	// madeAt is where the command may have made an invented tree, outside the layer.
+	madeAt string
 
 	rules *policy.Classifier
 	findings

@@ -93,16 +93,33 @@ func (r *Repo) ReadIndex(f *os.File) (*Index, error) {
 	return x, nil
 }
 
-// Tracked gives those of names that the index holds. It runs before every
-// command, so it keeps nothing else of a large index.
+// Tracked gives those of names that the index holds; one that cannot be read
+// tracks nothing. It runs before every command, so it keeps nothing else of a
+// large index, and reads only its start if the names lie there, as .env does.
 func (r *Repo) Tracked(names map[string]bool) map[string]bool {
-	tracked := map[string]bool{}
-	data, _ := readFile(r.files, r.Dir+"/index", maxTable) // what cannot be read tracks nothing
-	extensions, _ := r.scanIndex(data, func(name, _ []byte) {
-		if names[string(name)] {
+	const start = 128 << 10
+	tracked, last := map[string]bool{}, ""
+	for name := range names {
+		last = max(last, name)
+	}
+	f, err := r.files.Open(r.Dir + "/index")
+	if err != nil {
+		return tracked
+	}
+	defer f.Close()
+	passed := false
+	visit := func(name, _ []byte) {
+		if passed = string(name) > last; !passed && names[string(name)] {
 			tracked[string(name)] = true
 		}
-	})
+	}
+	data := make([]byte, start)
+	n, _ := f.ReadAt(data, 0)
+	extensions, _ := r.scanIndex(data[:n], visit)
+	if n == start && !passed {
+		data, _ = ReadAll(f, maxTable)
+		extensions, _ = r.scanIndex(data, visit)
+	}
 	if bytes.HasPrefix(extensions, []byte("link")) {
 		if x, err := r.Index(); err == nil {
 			for name := range names {
