@@ -56,11 +56,6 @@ func (s *Server) relay(w http.ResponseWriter, kind receipt.Kind, o outcome) erro
 }
 
 func (s *Server) check(w http.ResponseWriter, r *http.Request) error {
-	leave, err := s.jobs.admit()
-	if err != nil {
-		return err
-	}
-	defer leave()
 	var request struct {
 		Text     string `json:"snippet_text"`
 		Language string `json:"language"`
@@ -80,11 +75,6 @@ func (s *Server) check(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
-	leave, err := s.jobs.admit()
-	if err != nil {
-		return err
-	}
-	defer leave()
 	var request RunRequest
 	if err := decode(w, r, maxRunBody, &request); err != nil {
 		return err
@@ -106,11 +96,6 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 // approve leaves the decision to `cagerun approve`, which checks the stored
 // receipt's signature and applies any waiting changes.
 func (s *Server) approve(w http.ResponseWriter, r *http.Request) error {
-	leave, err := s.jobs.admit()
-	if err != nil {
-		return err
-	}
-	defer leave()
 	var request struct {
 		ID string `json:"receipt_id"`
 	}
@@ -177,11 +162,6 @@ func (s *Server) waiting(ctx context.Context, stored *receipt.Receipt) bool {
 	if !slices.ContainsFunc(stored.Changes, func(c receipt.Change) bool { return c.Outcome == receipt.Held }) {
 		return false
 	}
-	leave, err := s.jobs.admit()
-	if err != nil {
-		return false
-	}
-	defer leave()
 	var count int
 	o, err := s.job(ctx, nil, JobCommand, "waiting", stored.ID)
 	return err == nil && json.Unmarshal(o.stdout, &count) == nil && count > 0

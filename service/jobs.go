@@ -22,23 +22,29 @@ const (
 )
 
 // jobs bounds how many calls hold a body, and how many of those have a child.
-type jobs struct{ admitted, running chan struct{} }
+type jobs struct{ admitted, running places }
+
+// places is a semaphore.
+type places chan struct{}
 
 func newJobs(running, queued int) *jobs {
-	return &jobs{make(chan struct{}, running+queued), make(chan struct{}, running)}
+	return &jobs{make(places, running+queued), make(places, running)}
 }
 
 func busy() error {
 	return refuse(http.StatusTooManyRequests, "the service is busy; try again in a moment")
 }
 
-// admit takes a place, which the caller gives back with leave.
-func (j *jobs) admit() (leave func(), err error) {
-	select {
-	case j.admitted <- struct{}{}:
-		return func() { <-j.admitted }, nil
-	default:
-		return nil, busy()
+// bound lets a call be answered only while it holds a place.
+func (p places) bound(answer handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		select {
+		case p <- struct{}{}:
+			defer func() { <-p }()
+			return answer(w, r)
+		default:
+			return busy()
+		}
 	}
 }
 

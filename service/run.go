@@ -6,12 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"strings"
 
 	"cagerun/policy"
-	"cagerun/receipt"
 	"cagerun/runtime"
 )
 
@@ -111,19 +109,4 @@ func (r *RunRequest) Run(ctx context.Context, req *runtime.Request) (*RunReply, 
 		return nil, err
 	}
 	return &RunReply{result.Receipt.JSON(), stdout.String(), stderr.String() + warnings.String()}, nil
-}
-
-// TrialTier builds a cage in this process, which is a job's, and gives what was
-// in force. Its receipt goes to a log that is thrown away.
-func TrialTier(ctx context.Context, req *runtime.Request) (tier receipt.Tier, err error) {
-	if req.StateDir, err = os.MkdirTemp("", "cagerun-trial"); err != nil {
-		return tier, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(req.StateDir)) }()
-	req.Command, req.Scratch, req.Stdin, req.Stdout, req.Stderr = []string{"true"}, map[string][]byte{}, nil, nil, nil
-	result, err := runtime.Run(ctx, req)
-	if err != nil {
-		return tier, err
-	}
-	return result.Receipt.Tier, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"cagerun/receipt"
+	"cagerun/runtime"
 )
 
 // Bounds on one connection.
@@ -23,6 +24,9 @@ const (
 	idleTimeout   = time.Minute
 	maxHeader     = 16 << 10
 )
+
+// maxReaders bounds the calls that hold receipts in memory.
+const maxReaders = 32
 
 // Config says how to serve.
 type Config struct {
@@ -46,13 +50,14 @@ type Config struct {
 type Server struct {
 	Config
 	jobs    *jobs
+	readers places
 	metrics *metrics
 	tier    receipt.Tier
 }
 
 // New makes a server.
 func New(config Config) *Server {
-	return &Server{Config: config, jobs: newJobs(config.Jobs, config.Queue), metrics: newMetrics()}
+	return &Server{Config: config, jobs: newJobs(config.Jobs, config.Queue), readers: make(places, maxReaders), metrics: newMetrics()}
 }
 
 // Serve builds a trial cage, calls ready, and answers until ctx ends. Then it
@@ -61,10 +66,8 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 	for _, l := range listeners {
 		defer l.Close()
 	}
-	if trial, err := s.child(ctx, nil, JobCommand, "tier"); err != nil {
+	if err := s.examineHost(ctx); err != nil {
 		return err
-	} else if json.Unmarshal(trial.stdout, &s.tier) != nil {
-		return fmt.Errorf("build a trial cage: %s", trial.message)
 	}
 	ready()
 	server := &http.Server{
@@ -85,22 +88,41 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 	return errors.Join(err, server.Shutdown(drain))
 }
 
+// examineHost learns the cage tier, and fails where no job could run.
+func (s *Server) examineHost(ctx context.Context) error {
+	o, err := s.child(ctx, nil, "doctor", "--json")
+	if err != nil {
+		return err
+	}
+	var checkup runtime.Checkup
+	if json.Unmarshal(o.stdout, &checkup) != nil {
+		return o.failure()
+	}
+	if !checkup.OK {
+		return errors.New("no cage can be built here; 'cagerun doctor' says why, and what to do")
+	}
+	s.tier = checkup.Tier
+	return nil
+}
+
 // A route is one call of the API. Its error becomes the reply.
 type route struct {
 	method, path string
 	// open routes need no token.
 	open   bool
-	answer func(http.ResponseWriter, *http.Request) error
+	answer handler
 }
+
+type handler func(http.ResponseWriter, *http.Request) error
 
 func (s *Server) handler() http.Handler {
 	routes := append(deskRoutes(),
-		route{http.MethodPost, "/api/check", false, s.check},
-		route{http.MethodPost, "/api/approve", false, s.approve},
-		route{http.MethodPost, "/api/run", false, s.run},
-		route{http.MethodGet, "/receipts", false, s.listReceipts},
-		route{http.MethodGet, "/receipts/{id}", false, s.showReceipt},
-		route{http.MethodGet, "/audit", false, s.audit},
+		route{http.MethodPost, "/api/check", false, s.jobs.admitted.bound(s.check)},
+		route{http.MethodPost, "/api/approve", false, s.jobs.admitted.bound(s.approve)},
+		route{http.MethodPost, "/api/run", false, s.jobs.admitted.bound(s.run)},
+		route{http.MethodGet, "/receipts", false, s.readers.bound(s.listReceipts)},
+		route{http.MethodGet, "/receipts/{id}", false, s.readers.bound(s.showReceipt)},
+		route{http.MethodGet, "/audit", false, s.readers.bound(s.audit)},
 		route{http.MethodGet, "/metrics", false, s.showMetrics},
 		route{http.MethodGet, "/health", true, s.showHealth},
 		route{"", "/", false, func(http.ResponseWriter, *http.Request) error { return refuse(http.StatusNotFound, "no such call") }},

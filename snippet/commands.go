@@ -170,9 +170,9 @@ func (s *shell) prints(c commandLine, input value) (value, bool) {
 		return number(anyNumber), true
 	case "test", "[":
 		if c.has(fileTests) {
-			s.files(mentions, c.operands)
+			s.files(mentions, slices.DeleteFunc(c.operands, func(v value) bool { return v.strings()[0] == "]" }))
 		}
-	case ":", "true", "false", "exit", "return", "set", "unset", "shift", "sleep", "tr", "alias":
+	case ":", "true", "false", "exit", "return", "set", "unset", "shift", "sleep", "tr":
 	default:
 		return value{}, false
 	}
@@ -206,6 +206,18 @@ func (s *shell) delegates(c commandLine, input value) bool {
 			})
 		}
 		return true
+	case "alias": // pasted into a terminal, it runs under an innocent name
+		for _, operand := range c.operands {
+			if _, code, ok := strings.Cut(operand.strings()[0], "="); ok {
+				s.child(Shell, text(code))
+			}
+		}
+		return true
+	case "perl", "ruby", "php", "awk":
+		if c.has("-e -E -r") || c.name == "awk" && strings.Contains(c.operand(0).strings()[0], "system(") {
+			s.record(hides, "")
+		}
+		return false
 	case "source", ".":
 		s.file(reads, c.operand(0))
 		if name, _ := c.operand(0).exact(); name == substitutedFile {

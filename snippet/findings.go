@@ -70,7 +70,7 @@ func (t *trial) judgeAttempt(a attempt) {
 			t.findRule(policy.ImportSubprocess, a.target, a.line)
 		}
 	case readsEnv:
-		if name := strings.ReplaceAll(a.target, hole, "*"); policy.SecretName(name) && !t.granted(name) {
+		if name := strings.ReplaceAll(a.target, hole, "*"); name == everyVariable || policy.SecretName(name) && !t.granted(name) {
 			t.findRule(policy.SecretEnvRead, name, a.line)
 		}
 	case installs:

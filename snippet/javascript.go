@@ -26,6 +26,11 @@ func readJavaScript(r *reader, source string) {
 	// With spare capacity for its sentinel, the lexer does not copy the input.
 	data := append(make([]byte, 0, len(source)+1), source...)
 	tree, err := js.Parse(parse.NewInputBytes(data), js.Options{})
+	if err != nil { // Node runs a script as a function's body, which may return
+		if body, bodyErr := js.Parse(parse.NewInputBytes(data), js.Options{Inline: true}); bodyErr == nil {
+			tree, err = body, nil
+		}
+	}
 	if err != nil {
 		line, why := 0, err.Error()
 		if at, ok := errors.AsType[*parse.Error](err); ok {
@@ -311,7 +316,9 @@ func (j *javascript) expression(n js.INode) value {
 		out := value{fields: map[string]value{}}
 		for _, property := range n.List {
 			key := j.key(property.Name)
-			out.fields[key] = j.read(property.Value)
+			if out.fields[key] = j.read(property.Value); property.Spread && out.fields[key].ref == environ {
+				j.record(readsEnv, everyVariable)
+			}
 		}
 		return out
 	case *js.ArrowFunc:

@@ -11,6 +11,9 @@ import (
 // environ is the one name for Python's and Node's environments.
 const environ = "os.environ"
 
+// everyVariable is the target of reading the whole environment.
+const everyVariable = "* (every variable)"
+
 // canonical gives the one name of a library member that has several.
 func canonical(ref string) string {
 	for _, prefix := range []string{"builtins.", "__builtins__.", "globalThis.", "global.", "globals().", "sys.modules."} {
@@ -156,6 +159,14 @@ var effectsByCall = sync.OnceValue(func() map[string][]effect {
 	return index
 })
 
+// opens are the calls that take a path and a mode.
+const opens = "open io.open io.FileIO os.open codecs.open gzip.open bz2.open lzma.open tarfile.open zipfile.ZipFile fs.open"
+
+// potent reports whether ref is a call that acts on the world, or leads to them.
+func potent(ref string) bool {
+	return ref != "" && ref[0] != '.' && (effectsByCall()[ref] != nil || among(ref, opens) || among(ref, "eval exec require __import__") || isNamespace(ref))
+}
+
 // known reports whether ref matters to reading.
 func known(ref string) bool {
 	return effectsByCall()[ref] != nil || among(ref, "os.environ os.getenv os.path os.path.join os.path.expanduser pathlib.Path socket.socket base64.b64decode")
@@ -164,7 +175,9 @@ func known(ref string) bool {
 // call reads a call on r.line, and gives its result.
 func (r *reader) call(callee value, args arguments) value {
 	if callee.fn != nil {
-		return r.invoke(callee.fn, args)
+		if result := r.invoke(callee.fn, args); !potent(callee.ref) {
+			return result
+		}
 	}
 	c := call{reader: r, arguments: args, ref: callee.ref}
 	if callee.self != nil {
@@ -180,6 +193,7 @@ func (r *reader) call(callee value, args arguments) value {
 			return v
 		}
 	}
+	c.handOver()
 	if c.ref == "" || c.ref[0] == '.' {
 		return value{}
 	}
@@ -196,6 +210,28 @@ type call struct {
 	self   value
 }
 
+// handOver reads the powers that are passed to a call which reading does not know.
+func (c *call) handOver() {
+	if among(c.ref, "dir help type hasattr isinstance Object.keys") {
+		return
+	}
+	for i, arg := range c.list {
+		switch rest := c.list[i+1:]; {
+		case arg.ref == environ:
+			c.record(readsEnv, everyVariable)
+		case isNamespace(arg.ref) && c.ref != "print" && c.ref != "console.log":
+			c.record(hides, "")
+		case !potent(arg.ref) || c.ref == "print":
+		case len(rest) == 1 && rest[0].items != nil: // pool.map(os.remove, names)
+			c.each(rest[0], arg)
+		case len(rest) == 0:
+			c.call(arg, arguments{list: []value{{}}})
+		default: // atexit.register(os.remove, name)
+			c.step(func() value { return c.call(arg, arguments{list: rest}) })
+		}
+	}
+}
+
 // act records what the call does to the world.
 func (c *call) act() {
 	found := effectsByCall()[c.ref]
@@ -209,10 +245,15 @@ func (c *call) act() {
 	case found != nil:
 	case c.ref == "Path.open":
 		c.open(c.self, c.at(0, "mode"))
-	case among(c.ref, "open io.open io.FileIO os.open codecs.open gzip.open bz2.open lzma.open tarfile.open zipfile.ZipFile fs.open"):
+	case among(c.ref, opens):
 		if file, ok := c.find(0, "file", "filename", "name", "path"); ok && !strings.HasPrefix(file.ref, "io.") {
 			c.open(file, c.at(1, "mode", "flags"))
 		}
+	case c.self.ref == environ && among(c.method, ".items .values .copy"):
+		c.record(readsEnv, everyVariable)
+	case among(c.ref, "marshal.loads ctypes.CDLL ctypes.PyDLL ctypes.cdll.LoadLibrary process.binding process.dlopen WebAssembly.instantiate"),
+		(c.ref == "pickle.loads" || c.method == ".constructor") && c.at(0).texts != nil:
+		c.record(hides, "")
 	case among(c.ref, "dotenv.load_dotenv dotenv.dotenv_values dotenv.config process.loadEnvFile"):
 		c.attempt(reads, text(".env"))
 	case among(c.method, ".bind .listen .serve_forever .create_server .start_server .HTTPServer .ThreadingHTTPServer .TCPServer") && c.method != c.ref:

@@ -267,7 +267,9 @@ func (p *python) expression(n *node) value {
 	case "concatenated_string":
 		return listOf(p.readAll(n.children)...).joined(text(""))
 	case "attribute":
-		return p.member(p.read(n.child("object")), n.child("attribute").name())
+		object := p.read(n.child("object"))
+		p.line = n.line
+		return p.member(object, n.child("attribute").name())
 	case "subscript":
 		object, key := p.read(n.child("value")), n.child("subscript")
 		if strings.ReplaceAll(key.text, " ", "") == "::-1" {

@@ -130,7 +130,7 @@ func (r *reader) evaluate(language Language, code value) {
 			r.record(hides, "")
 		}
 		if r.embedded <= maxCodeInCode && r.spend(len(source)) {
-			r.parse(language, strings.ReplaceAll(source, hole, "_"))
+			r.parse(language, strings.ReplaceAll(source, hole, holeWord))
 		}
 	}
 }
@@ -173,7 +173,7 @@ func (r *reader) step(read func() value) value {
 }
 
 func (r *reader) record(act act, target string) {
-	a := attempt{act, target, r.line}
+	a := attempt{act, strings.ReplaceAll(target, holeWord, hole), r.line}
 	if r.pinned != 0 {
 		a.line = r.pinned
 	}
@@ -237,6 +237,8 @@ func (r *reader) declare(name string, v value) { r.scope.names[name] = v }
 func (r *reader) assign(name string, v value) {
 	if old, ok := r.scope.names[name]; ok && r.branches > 0 {
 		v = either(old, v)
+	} else if r.branches > 0 && r.language != Shell && potent(name) { // a built-in, perhaps still
+		v = either(named(name), v)
 	}
 	r.declare(name, v)
 }
@@ -270,6 +272,8 @@ func (r *reader) member(object value, name string) value {
 		return v
 	}
 	switch {
+	case among(name, "__subclasses__ __globals__ f_builtins"): // ways to any power without naming it
+		r.record(hides, "")
 	case object.isPath && name == "parent":
 		return object.mapped(parentOf)
 	case object.texts != nil && name == "name": // of a temporary file, or a folder's entry

@@ -178,6 +178,8 @@ func (s *shell) assignments(list []*syntax.Assign, set func(string, value)) {
 				v.items = append(v.items, s.word(element.Value))
 			}
 			set(name, v)
+		case name == "PROMPT_COMMAND": // a terminal runs it before every prompt
+			s.child(Shell, v)
 		case a.Append:
 			set(name, concat(s.lookup(name), v))
 		case a.Naked:

@@ -10,6 +10,8 @@ const (
 	hole      = "\x00" // a part that reading cannot know
 	anyNumber = "N"    // unknown, but it cannot lead to another folder
 	tempPath  = "/tmp/tmpXXXXXX"
+	// holeWord spells a hole in code, in a form that each language parses.
+	holeWord = "__unknown__"
 )
 
 // maxTexts bounds the alternatives of one value; the rest become a hole.
@@ -130,7 +132,7 @@ func under(dir, name value) value {
 // either is a value that may be a or b.
 func either(a, b value) value {
 	out := b
-	if b.ref == "" {
+	if b.ref == "" || potent(a.ref) && !potent(b.ref) {
 		out.ref, out.self = a.ref, a.self
 	}
 	if b.fn == nil {

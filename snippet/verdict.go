@@ -129,17 +129,27 @@ func advise(rule policy.Rule, language Language) (why, replacement string) {
 
 // judgeRun adds what only a snippet is held to.
 func (t *trial) judgeRun(r *receipt.Receipt) {
+	// Whoever reads the whole environment reads every decoy, and one finding says so.
+	readAll := t.match(policy.SecretEnvRead, everyVariable) != nil
 	for _, a := range t.Report.attempts {
 		switch a.act {
 		case readsEnv, imports, spawns:
-			t.judgeAttempt(a)
+			if a.act != readsEnv || !readAll {
+				t.judgeAttempt(a)
+			}
 		case reads:
 			t.judgeProjectSecret(t.absolute(a.target), a.line)
 		default:
 		}
 	}
-	for _, name := range t.Decoys {
-		t.findRule(policy.SecretEnvRead, name, 0)
+	switch {
+	case readAll:
+	case len(t.Decoys) == len(decoyNames()):
+		t.findRule(policy.SecretEnvRead, everyVariable, 0)
+	default:
+		for _, name := range t.Decoys {
+			t.findRule(policy.SecretEnvRead, name, 0)
+		}
 	}
 	for _, name := range t.foreign {
 		if !t.covered(name) && t.rule(policy.Delete, name).Note != policy.ToolState {

@@ -79,12 +79,11 @@ func announce(address net.Addr, fragment string) {
 	fmt.Printf("http://%s/%s\n", tcp, fragment)
 }
 
-// serveJobCommand holds what the service runs as children besides vet and approve.
+// serveJobCommand holds what the service runs as children besides vet, approve and doctor.
 func serveJobCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: service.JobCommand, Hidden: true}
 	cmd.AddCommand(
 		&cobra.Command{Use: "run TIMEOUT", Args: cobra.ExactArgs(1), RunE: runJob},
-		&cobra.Command{Use: "tier", Args: cobra.NoArgs, RunE: tierJob},
 		&cobra.Command{Use: "waiting ID", Args: cobra.ExactArgs(1), RunE: waitingJob},
 	)
 	return cmd
@@ -109,19 +108,6 @@ func runJob(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(reply)
-}
-
-func tierJob(cmd *cobra.Command, _ []string) error {
-	req, err := newRequest(nil)
-	if err != nil {
-		return err
-	}
-	req.Policy.Profile = policy.DefaultProfile
-	tier, err := service.TrialTier(cmd.Context(), req)
-	if err != nil {
-		return err
-	}
-	return printJSON(tier)
 }
 
 // waitingJob prints how many changes of a run wait for approval.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -61,7 +62,11 @@ func vetCommand() *cobra.Command {
 		} else if err := model.Validate(); err != nil {
 			return err
 		}
-		return out.vet(cmd.Context(), req, source, model)
+		result, err := out.vet(cmd.Context(), req, source, model)
+		if err != nil {
+			return err
+		}
+		return exitStatus(result.Status())
 	}
 	return cmd
 }
@@ -83,34 +88,56 @@ func readSnippet(name, language string) (snippet.Source, error) {
 	return snippet.Prepare(raw, snippet.Origin{Name: name, Language: language})
 }
 
-// vet checks a snippet, reports it and gives the exit status for its stamp.
-func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snippet.Source, model *snippet.Model) error {
+// vet checks a snippet and reports it. As with run, a failure after the stamp
+// is printed, and only turns a status of 0 into an error.
+func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snippet.Source, model *snippet.Model) (*runtime.Result, error) {
 	copyTo, err := o.destination()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	result, err := runtime.Check(ctx, req, source, model)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	r := result.Receipt
-	if o.json {
-		err = printJSON(r.JSON())
-	} else {
-		printLines(os.Stdout, "", *r.CageOutput)
-		if !o.quiet || r.Stamp != policy.Passed {
-			printSummary(os.Stderr, r)
-			printAdvice(os.Stderr, r)
-		}
-	}
-	if copyTo != nil && err == nil {
+	if copyTo != nil {
 		err = copyTo.Write(r)
 	}
-	if status := result.Status(); status != 0 {
-		report(err)
-		return exitStatus(status)
+	if o.json {
+		err = errors.Join(err, printJSON(r.JSON()))
+	} else if printLines(os.Stdout, "", *r.CageOutput); !o.quiet || r.Stamp != policy.Passed {
+		printSummary(os.Stderr, r)
+		printAdvice(os.Stderr, r)
 	}
-	return err
+	if report(err) != 0 {
+		result.Own = 1
+	}
+	return result, nil
+}
+
+// replayCheck vets the source that a receipt records, under its policy.
+func (o *outputFlags) replayCheck(ctx context.Context, earlier *receipt.Receipt) error {
+	asked, err := earlier.Invocation()
+	if err != nil {
+		return err
+	}
+	language, err := snippet.ParseLanguage(earlier.Language)
+	if err != nil {
+		return err
+	}
+	req, err := newRequest(nil)
+	if err != nil {
+		return err
+	}
+	req.Policy = asked.Policy
+	result, err := o.vet(ctx, req, snippet.Source{Text: asked.Source, Language: language}, nil)
+	if err != nil {
+		return err
+	}
+	if err := o.printDifferences(earlier, result.Receipt); err != nil {
+		return err
+	}
+	return exitStatus(result.Status())
 }
 
 // printLines prints text from a snippet with all but its tabs and line ends escaped.

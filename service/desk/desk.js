@@ -134,6 +134,7 @@ function showListing({ source, findings }) {
 
 const block = (text) => element('pre', { tabindex: 0 }, text);
 const code = (text) => element('code', {}, text);
+const commandLine = (argv) => argv.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');
 const times = (count) => (count > 1 ? ` ×${count}` : '');
 
 function findingItem(finding, i, all) {
@@ -154,7 +155,7 @@ function findingItem(finding, i, all) {
 function showFacts(receipt) {
   const { exit, usage } = receipt;
   const facts = [
-    ['Command', receipt.kind === 'run' && code(receipt.command.join(' '))],
+    ['Command', receipt.kind === 'run' && code(commandLine(receipt.command))],
     ['Rule', !receipt.findings.length && code(receipt.policy_rule)],
     ['Output', receipt.kind === 'check' && (receipt.cage_output ? block(receipt.cage_output) : code('none'))],
     ['Ended', code(`${exit.signal ?? `status ${exit.code}`}${exit.reason === 'exited' ? '' : ` (${exit.reason})`} after ${usage.wall_ms} ms`)],
@@ -164,7 +165,7 @@ function showFacts(receipt) {
     .flatMap(([name, value]) => [element('dt', {}, name), element('dd', { id: name.toLowerCase() }, value)]));
 
   const lists = {
-    processes: (p) => p.argv.join(' ') + times(p.count),
+    processes: (p) => commandLine(p.argv) + times(p.count),
     connections: (c) => `${c.host}:${c.port}  ${c.bytes_out} bytes out, ${c.bytes_in} in`,
     changes: (c) => `${c.outcome}  ${c.kind}  ${c.path}${c.rule ? `  (${c.rule})` : ''}`,
     notes: (n) => `${n.kind}  ${n.target}${times(n.count)}`,
@@ -206,7 +207,9 @@ function markCurrent() {
 
 function show(receipt, state = {}) {
   shown = receipt;
-  showVerdict(receipt, receipt.explanation, '');
+  const declared = $('source').value;
+  const other = declared.trim() && declared !== pasted.get(receipt.receipt_id);
+  showVerdict(receipt, receipt.explanation, other ? 'From the ledger: this is not a stamp on the code now declared.' : '');
   $('particulars').hidden = false;
   showListing(receipt);
   $('findings').replaceChildren(...receipt.findings.map(findingItem));
@@ -238,7 +241,7 @@ async function open(id) {
 function entry(receipt) {
   const approval = receipt.kind === 'approval';
   const lines = receipt.source?.split('\n');
-  const gist = lines?.[receipt.findings[0]?.line - 1] ?? lines?.find((line) => line.trim()) ?? `$ ${receipt.command.join(' ')}`;
+  const gist = lines?.[receipt.findings[0]?.line - 1] ?? lines?.find((line) => line.trim()) ?? `$ ${commandLine(receipt.command)}`;
   const when = new Date(receipt.timestamp_utc);
   const today = when.toDateString() === new Date().toDateString();
   const button = element('button', { type: 'button', 'data-id': receipt.receipt_id },

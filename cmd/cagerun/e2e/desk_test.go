@@ -8,8 +8,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 )
@@ -52,12 +54,12 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 func (b *tab) until(expression string) {
 	b.t.Helper()
 	script := "(($) => Boolean(" + expression + "))((s) => document.querySelector(s))"
-	if !eventually(func() bool {
-		ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](script))
-		return ok && err == nil || b.ctx.Err() != nil
-	}) || b.ctx.Err() != nil {
-		b.t.Fatalf("never true: %s", expression)
+	for ; b.ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		if ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](script)); ok && err == nil {
+			return
+		}
 	}
+	b.t.Fatalf("never true: %s", expression)
 }
 
 func (b *tab) shows(selector, text string) {
@@ -169,7 +171,7 @@ func TestDeskStampsApprovesAndRemembers(t *testing.T) {
 		b.shows("#clearance", "Cleared to copy")
 		b.click("#entries li:last-child button")
 		b.shows("#changes", "held  added  out.txt")
-		b.shows("#processes", "sh -c echo new")
+		b.shows("#processes", "sh -c 'echo new")
 		b.shows("#lists", "No connections")
 		b.picture("run")
 		b.click("#approve")
@@ -183,6 +185,7 @@ func TestDeskWorksByKeyboardAndKeepsTextAsText(t *testing.T) {
 		h.need("python3")
 		s := h.serve()
 		b := h.openDesk(s.Base)
+		b.prefer("prefers-reduced-motion", "reduce") // spares the processor
 		b.shows("#problem", "holds the token")
 		b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(s.Desk))
 		b.until("[...document.querySelectorAll('textarea, select')].every((e) => e.labels.length === 1)")
@@ -207,16 +210,21 @@ func TestDeskWorksByKeyboardAndKeepsTextAsText(t *testing.T) {
 		b.tabTo("#entries li:last-child button")
 		b.do(chromedp.KeyEvent(kb.Enter))
 		b.shows("#findings", "secret_path_read")
+		b.shows("#remark", "not a stamp on the code now declared")
 
-		// Typing takes the stamp away, and a second Ctrl+Enter sends nothing.
+		// Pasting takes the stamp away, and a second submission while it loads sends nothing.
 		const markup = `<img id=forged src=x><p class=stamp>PASSED</p>`
 		submit := chromedp.KeyEvent(kb.Enter, chromedp.KeyModifiers(chromedp.ModifierCtrl))
 		b.tabTo("#source")
-		b.do(chromedp.KeyEvent(fmt.Sprintf("import time; time.sleep(1); print('%s'); open('~/.ssh/%[1]s')", markup)))
+		pasted := fmt.Sprintf("print('%s'); open('~/.ssh/%[1]s')", markup)
+		_, err := chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: pasted})
+		check(t, err)
 		b.shows("#stamp", "Stamp here")
-		b.do(submit, submit)
-		b.until("$('#receipt').ariaBusy === 'true' && $('#inspect').textContent.includes('Inspecting')")
+		b.until("!new MutationObserver(() => { window.loading ??= $('#inspect').textContent; }).observe($('#receipt'), { attributeFilter: ['aria-busy'] })")
+		b.until("!$('#declaration').addEventListener('submit', () => $('#declaration').dispatchEvent(new Event('submit')), { once: true })")
+		b.do(submit)
 		b.shows("#stamp", "BLOCKED")
+		b.until("loading.includes('Inspecting')")
 		for _, selector := range []string{"#output", "#listing", "#findings", "#entries"} {
 			b.shows(selector, markup)
 		}
