@@ -174,6 +174,9 @@ func known(ref string) bool {
 
 // call reads a call on r.line, and gives its result.
 func (r *reader) call(callee value, args arguments) value {
+	if !r.spend(len(args.list)) {
+		return value{}
+	}
 	if callee.fn != nil {
 		if result := r.invoke(callee.fn, args); !potent(callee.ref) {
 			return result
@@ -224,10 +227,12 @@ func (c *call) handOver() {
 		case !potent(arg.ref) || c.ref == "print":
 		case len(rest) == 1 && rest[0].items != nil: // pool.map(os.remove, names)
 			c.each(rest[0], arg)
-		case len(rest) == 0:
-			c.call(arg, arguments{list: []value{{}}})
 		default: // atexit.register(os.remove, name)
+			if len(rest) == 0 {
+				rest = []value{{}}
+			}
 			c.step(func() value { return c.call(arg, arguments{list: rest}) })
+			return
 		}
 	}
 }

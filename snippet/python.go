@@ -3,15 +3,11 @@ package snippet
 import (
 	"slices"
 	"strings"
-	"time"
 
 	sitter "github.com/tree-sitter/go-tree-sitter"
 	grammar "github.com/tree-sitter/tree-sitter-python/bindings/go"
 	"golang.org/x/text/unicode/norm"
 )
-
-// parseTimeout bounds tree-sitter's recovery from errors, which is not linear.
-const parseTimeout = time.Second
 
 // A node is a named node of tree-sitter's tree, copied so that a function's
 // body can be read after the tree is freed.
@@ -54,16 +50,14 @@ func readPython(r *reader, source string) {
 		r.partial = "the Python grammar did not load: " + err.Error()
 		return
 	}
-	data, deadline := []byte(source), time.Now().Add(parseTimeout)
+	data := []byte(source)
 	tree := parser.ParseWithOptions(
 		// The binding copies each chunk, and asks again whenever it backs up.
 		func(offset int, _ sitter.Point) []byte {
 			return data[min(offset, len(data)):min(offset+1024, len(data))]
 		},
-		nil, &sitter.ParseOptions{ProgressCallback: func(sitter.ParseState) bool { return time.Now().After(deadline) }})
-	if tree == nil {
-		r.partial = "the snippet took too long to parse"
-		r.spend(maxSteps)
+		nil, &sitter.ParseOptions{ProgressCallback: func(sitter.ParseState) bool { return !r.spend(0) }})
+	if tree == nil { // out of time, which spend has recorded
 		return
 	}
 	defer tree.Close()

@@ -3,6 +3,7 @@ package snippet
 import (
 	"strconv"
 	"strings"
+	"time"
 )
 
 // An act is a kind of thing that a snippet does. The interpreters' hooks send
@@ -54,14 +55,17 @@ const (
 	maxInlined    = 8 // calls of one function that are read with their arguments
 	maxCodeInCode = 4
 	maxRef        = 200
+	// readTimeout bounds what steps do not count, such as tree-sitter's recovery from errors.
+	readTimeout = 3 * time.Second
 )
 
 // Read follows the source without running it.
 func Read(source Source) *Reading {
 	r := &reader{
-		Reading: &Reading{source: source},
-		scope:   &scope{names: map[string]value{}},
-		dir:     text("."), seen: map[attempt]bool{}, attributes: map[string]value{},
+		Reading:  &Reading{source: source},
+		scope:    &scope{names: map[string]value{}},
+		deadline: time.Now().Add(readTimeout),
+		dir:      text("."), seen: map[attempt]bool{}, attributes: map[string]value{},
 	}
 	r.parse(source.Language, source.Text)
 	for len(r.functions) > 0 { // reading one may define more
@@ -94,6 +98,7 @@ type reader struct {
 	// branches counts the enclosing constructs that may not run.
 	branches               int
 	steps, depth, embedded int
+	deadline               time.Time
 }
 
 type scope struct {
@@ -146,8 +151,8 @@ func (r *reader) reject(line int, why string) {
 }
 
 func (r *reader) spend(steps int) bool {
-	if r.steps += steps; r.steps > maxSteps {
-		r.partial = "the snippet is too intricate to read whole"
+	if r.steps += steps; r.steps > maxSteps || time.Now().After(r.deadline) {
+		r.steps, r.partial = maxSteps+1, "the snippet is too intricate to read whole"
 	}
 	return r.steps <= maxSteps
 }
@@ -164,11 +169,7 @@ func (r *reader) step(read func() value) value {
 	r.depth++
 	v := read()
 	r.depth--
-	size := len(v.items)
-	for _, s := range v.texts {
-		size += 1 + len(s)/16
-	}
-	r.spend(size)
+	r.spend(len(v.items) + len(v.texts) + v.size()/16)
 	return v
 }
 

@@ -162,6 +162,7 @@ func TestIntricateSourceEndsAndNeverPasses(t *testing.T) {
 		"list doubling": {"a = [input()]\n" + strings.Repeat("a=[*a,*a]\n", 200) + "open(a[0])", Python},
 		"calls":         {calls + "f60('a')", Python},
 		"callbacks":     {"f(" + strings.Repeat("open,", n) + "x)", Python},
+		"joins":         {"a = 'x' * 0 or '" + strings.Repeat("y", n) + "'\nb = [" + strings.Repeat("a,", n) + "]\n" + strings.Repeat("open(a.join(b))\n", n/4), Python},
 		"quine":         {"s = 'exec(s); exec(s)'\nexec(s)", Python},
 		"parentheses":   {strings.Repeat("(", n) + "1" + strings.Repeat(")", n), JavaScript},
 		"chain":         {"a" + strings.Repeat(".b()", n), JavaScript},

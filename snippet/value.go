@@ -55,13 +55,25 @@ func (v value) exact() (string, bool) {
 	return v.texts[0], true
 }
 
-func (v *value) add(s string) {
-	if len(v.texts) >= maxTexts || len(s) > MaxSource {
-		s = hole
+// add adds an alternative, or a hole if there is no room for it.
+func (v *value) add(s string) (fits bool) {
+	if slices.Contains(v.texts, s) {
+		return true
 	}
-	if !slices.Contains(v.texts, s) {
+	if fits = len(v.texts) < maxTexts && v.size()+len(s) <= MaxSource; fits {
 		v.texts = append(v.texts, s)
+	} else if !slices.Contains(v.texts, hole) {
+		v.texts = append(v.texts, hole)
 	}
+	return fits
+}
+
+// size counts the bytes of all alternatives.
+func (v value) size() (bytes int) {
+	for _, s := range v.texts {
+		bytes += len(s)
+	}
+	return bytes
 }
 
 // mapped applies f to each alternative.
@@ -88,7 +100,7 @@ func cross(a, b value, f func(a, b string) string) value {
 	out := value{isPath: a.isPath || b.isPath}
 	for _, x := range a.strings() {
 		for _, y := range b.strings() {
-			if out.add(f(x, y)); len(out.texts) > maxTexts {
+			if !out.add(f(x, y)) {
 				return out
 			}
 		}
@@ -208,7 +220,9 @@ func (v value) joined(separator value) value {
 	}
 	out := v.items[0]
 	for _, item := range v.items[1:] {
-		out = concat(concat(out, separator), item)
+		if out = concat(concat(out, separator), item); out.size() > MaxSource/4 {
+			return concat(out, value{})
+		}
 	}
 	return out
 }
