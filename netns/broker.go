@@ -162,6 +162,12 @@ func (b *broker) rewrite(p *httputil.ProxyRequest) {
 	if b.to.Name != policy.Localhost || len(b.swapped) > 0 {
 		p.Out.Host = b.authority()
 	}
+	// Another protocol could carry requests past the broker. Without the offer,
+	// the server answers in HTTP.
+	if upgrade := p.Out.Header.Get("Upgrade"); upgrade != "" && !strings.EqualFold(upgrade, "websocket") {
+		p.Out.Header.Del("Upgrade")
+		p.Out.Header.Del("Connection")
+	}
 	if b.forbidden != nil || len(b.swapped) > 0 {
 		p.Out.Header.Del("Sec-Websocket-Extensions") // compressed frames cannot be read
 	}
@@ -260,7 +266,7 @@ type duplex struct {
 func (d duplex) Close() error { return d.close() }
 
 // upgraded keeps both directions of a WebSocket under the same checks as
-// requests and replies. Another protocol could carry requests past them.
+// requests and replies.
 func (b *broker) upgraded(far io.ReadWriteCloser, protocol string, masker func(io.Writer) *sieve) (io.ReadWriteCloser, error) {
 	if !strings.EqualFold(protocol, "websocket") {
 		return far, fmt.Errorf("the server switched to %q, which cannot be checked", protocol)

@@ -159,7 +159,7 @@ func (f *flow) checkName(claimed string) error {
 	if f.to.Name == "" && access == policy.Granted && !f.g.scope.ByRequest(other) {
 		return nil // a granted name, asked of a granted address
 	}
-	f.g.refuse(access, policy.Finding{Rule: policy.NetworkEgress, Target: name, What: name + " by way of " + f.to.String(), Process: f.process})
+	f.g.refuse(access, policy.Finding{Rule: policy.NetworkEgress, Target: name, What: name + " (over a connection to " + f.to.String() + ")", Process: f.process})
 	return errRefused
 }
 
@@ -168,7 +168,7 @@ func (f *flow) checkName(claimed string) error {
 func (f *flow) unclear(message string) error {
 	f.g.judge.Find(policy.Finding{
 		Rule: policy.NetworkEgress, Target: f.to.String(), Process: f.process,
-		What: "whatever " + f.to.String() + " makes of " + message,
+		What: "an unknown site (" + message + ", sent to " + f.to.String() + ")",
 	})
 	return errRefused
 }

@@ -77,7 +77,7 @@ func (u *upstream) dialProxy(ctx context.Context, via *url.URL, e policy.Endpoin
 	conn, err := dialer.DialContext(ctx, "tcp", proxyAddress(via))
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
-		return nil, fmt.Errorf("connect to the proxy: %w", err)
+		return nil, fmt.Errorf("%w: %w", errProxyRefused, err)
 	}
 	if via.Scheme == "https" {
 		return tls.Client(tcp, &tls.Config{ServerName: via.Hostname(), RootCAs: u.trust.roots(), MinVersion: tls.VersionTLS12}), nil

@@ -137,7 +137,7 @@ func (f *flow) unreachable(err error) {
 	if forbidden, ok := errors.AsType[*forbiddenError](err); ok {
 		f.g.refuse(forbidden.access, policy.Finding{
 			Rule: policy.NetworkConnect, Target: forbidden.addr.String(), Process: f.process,
-			What: forbidden.addr.String() + " through the name " + f.to.Name, Hint: allowHint(forbidden.addr.String()),
+			What: forbidden.addr.String() + " (the address of " + f.to.Name + ")", Hint: allowHint(forbidden.addr.String()),
 		})
 	} else if errors.Is(err, errProxyRefused) {
 		f.g.warnOnce("connect to %s: %v", f.to, err)

@@ -244,7 +244,8 @@ func (g *Gateway) Secrets() []string {
 func (g *Gateway) Hidden() []string {
 	var paths []string
 	for _, one := range g.secrets.list {
-		if one.file != "" {
+		// A pipe, as in NAME=@<(command), has given up its content already.
+		if info, err := os.Stat(one.file); err == nil && info.Mode().IsRegular() {
 			paths = append(paths, one.file)
 		}
 	}

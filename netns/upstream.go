@@ -176,7 +176,7 @@ func (u *upstream) dial(ctx context.Context, e policy.Endpoint) (stream, error) 
 		conn, err := u.tunnel(ctx, proxy, e)
 		// Proxies often carry only HTTPS. Uncaged, ssh or a database client
 		// would not have asked it.
-		if !errors.Is(err, errProxyRefused) || e.Port == policy.HTTPSPort {
+		if !errors.Is(err, errProxyRefused) || e.Port == policy.HTTPSPort || e.Port == policy.HTTPPort {
 			return conn, err
 		}
 	}

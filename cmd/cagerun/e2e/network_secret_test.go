@@ -197,6 +197,7 @@ func TestASecretsFileInTheWorkspaceIsHidden(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		h.write("token.txt", apiKey)
 		h.sh("cat token.txt; echo $API_KEY", "--secret", "API_KEY=@token.txt@"+apiHost).stdoutHas("cagerun-placeholder-")
+		h.native("bash", "-c", `"$0" --secret KEY=@<(cat token.txt) -- wc -c /run/secrets/KEY`, h.Binary).passed().stdoutHas(fmt.Sprint(len(apiKey)))
 	})
 }
 
