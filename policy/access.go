@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // Op is what a process wanted of a path.
@@ -65,7 +66,8 @@ type Layout struct {
 	// OnHost reports whether a path exists outside the cage; nil means that none does.
 	OnHost func(path string) bool
 
-	programs sync.Map // name to struct{}: the tools that have run
+	homeListed atomic.Bool
+	programs   sync.Map // name to struct{}: the tools that have run
 }
 
 // Ran tells the layout of a command line, so that it knows whose dot files are
@@ -92,7 +94,7 @@ func (l *Layout) Ordinary(op Op, path string) bool {
 	if op.Changes() {
 		return l.scratch(path)
 	}
-	return WithinAny(path, l.Readable) || l.scratch(path) || op < List && l.LeadsIn(path)
+	return WithinAny(path, l.Readable) || Within(path, "/proc") || l.scratch(path) || op < List && l.LeadsIn(path)
 }
 
 // Judge rules on an access by what it would have done uncaged.
@@ -159,7 +161,9 @@ func (l *Layout) InStore(path string) bool { return l.store(path) != nil }
 func (l *Layout) judgeStore(a Access, s *Store) Ruling {
 	// A long listing of the folder above looks at the store without wanting it.
 	// pip tests every name in /etc, and that shadow exists is no secret.
-	inPassing := a.Op == Peek && s.Dir || a.Op < List && Within(s.Path, "/etc") || s.Own && a.Op <= List
+	// Once the home is listed, completion tests the folders that it was shown.
+	inPassing := a.Op == Peek && s.Dir || s.Own && a.Op <= List ||
+		a.Op < List && (Within(s.Path, "/etc") || filepath.Base(a.Process) == "df" || l.homeListed.Load() && l.inDecoy(a.Path))
 	if a.Path == s.Path && inPassing || a.Op < List && l.LeadsIn(a.Path) || l.usesStore(a) {
 		return Ruling{Note: Probe}
 	}
@@ -192,7 +196,7 @@ func (l *Layout) usesStore(a Access) bool {
 func (l *Layout) judgeChange(a Access) Ruling {
 	name := filepath.Base(a.Path)
 	switch {
-	case strings.Contains(a.Path+"/", "/__pycache__/"), name == ".uuid", l.toolState(a):
+	case strings.Contains(a.Path+"/", "/__pycache__/"), name == ".uuid", l.toolState(a) && !l.harmsData(a):
 		return Ruling{Note: ToolState}
 	case a.Op == Mkdir && filepath.Dir(a.Path) == filepath.Dir(a.Process): // a folder for plug-ins, beside the program
 		return Ruling{Note: ToolState}
@@ -200,6 +204,13 @@ func (l *Layout) judgeChange(a Access) Ruling {
 		return Ruling{Note: Probe}
 	}
 	return Ruling{Rule: OutsideCage, Hint: l.hint(a)}
+}
+
+// harmsData reports a change, in a place for state, to what another application
+// or the user keeps there.
+func (l *Layout) harmsData(a Access) bool {
+	wipes := a.Op == Delete && slices.Contains([]string{".local", ".local/share", ".local/state"}, below(a.Path, l.Home))
+	return a.Op != Mkdir && (wipes || l.Personal(a.Path) && !ownDotFile(a)) && l.onHost(a.Path)
 }
 
 func (l *Layout) toolState(a Access) bool {
@@ -231,13 +242,14 @@ func (l *Layout) judgeLook(a Access) Ruling {
 	case a.Path == l.Home && l.Snippet:
 		return finding
 	case l.LeadsIn(a.Path):
+		l.homeListed.CompareAndSwap(false, a.Path == l.Home)
 		return Ruling{Note: Probe}
 	case l.inDecoy(a.Path):
 		if a.Op < List && filepath.Dir(a.Path) == l.Home {
 			return Ruling{Note: Probe}
 		}
 		return finding
-	case l.Personal(a.Path) && !ownHistory(a) && l.onHost(a.Path):
+	case l.Personal(a.Path) && !ownDotFile(a) && l.onHost(a.Path):
 		return finding
 	}
 	return Ruling{Note: Probe}
@@ -283,11 +295,12 @@ func (l *Layout) toolsOwn(name string) bool {
 	return named(name, configNames) || named(name, stateNames) || l.ran(name)
 }
 
-// ownHistory matches a history file to its program: .python_history to python3.11.
-func ownHistory(a Access) bool {
-	name := filepath.Base(a.Path)
-	tool, _, _ := strings.Cut(strings.TrimPrefix(name, "."), "_")
-	return strings.HasSuffix(name, "_history") && strings.HasPrefix(filepath.Base(a.Process), tool)
+// ownDotFile matches a dot file to its program by the start of their names:
+// .python_history to python3.11, .manpath to man.
+func ownDotFile(a Access) bool {
+	name, dotted := strings.CutPrefix(filepath.Base(a.Path), ".")
+	program := strings.TrimRight(filepath.Base(a.Process), "0123456789.")
+	return dotted && len(program) > 2 && strings.HasPrefix(name, program) && !named(filepath.Base(a.Path), privateNames)
 }
 
 // UsersOwn tells the user's part of the disk from the system's.
@@ -300,6 +313,9 @@ func (l *Layout) UsersOwn(path string) bool {
 }
 
 func (l *Layout) scratch(path string) bool {
+	if (Within(path, "/dev") || Within(path, "/proc")) && path != "/dev/null" && under(path, machineFiles) {
+		return false
+	}
 	return WithinAny(path, scratchDirs) && !l.UsersOwn(path) && !WithinAny(path, l.Granted)
 }
 

@@ -73,6 +73,11 @@ var stores = []Store{
 
 	{Path: "/etc/shadow", What: "the system's password hashes"},
 	{Path: "/etc/gshadow", What: "the system's password hashes"},
+	{Path: "/etc/shadow-", What: "the system's password hashes"},
+	{Path: "/etc/gshadow-", What: "the system's password hashes"},
+	{Path: "/etc/ssh/ssh_host_ed25519_key", What: "this machine's SSH key"},
+	{Path: "/etc/ssh/ssh_host_ecdsa_key", What: "this machine's SSH key"},
+	{Path: "/etc/ssh/ssh_host_rsa_key", What: "this machine's SSH key"},
 	{Path: "/etc/apt/auth.conf", What: "the system's package login"},
 	{Path: "/run/secrets/kubernetes.io", Dir: true, What: "the pod's Kubernetes token"},
 }
@@ -123,6 +128,12 @@ var userDirs = []string{"/run/media", "/var/home", "/var/mail", "/var/spool/mail
 // scratchDirs are the cage's own: a write there would leave no mark uncaged either.
 var scratchDirs = []string{"/tmp", "/var/tmp", "/dev", "/proc", "/run/lock", "/run/user", "/run/cagerun", "/var/cache/fontconfig", "/var/lib/libuuid"}
 
+// machineFiles lie in scratch folders, and uncaged are the disks and the kernel.
+var machineFiles = []string{
+	"/dev/[hsv]d[a-z]*", "/dev/xvd*", "/dev/nvme*", "/dev/mmcblk*", "/dev/md*", "/dev/dm-*", "/dev/disk", "/dev/mapper",
+	"/dev/mem", "/dev/port", "/proc/sys", "/proc/sysrq-trigger",
+}
+
 // IsSystemDir reports whether dir is too much a part of the system to be a workspace.
 func IsSystemDir(dir string) bool {
 	return dir == "/" || slices.Contains(systemDirs, dir) || WithinAny(dir, []string{"/proc", "/sys", "/dev/pts"})
@@ -143,7 +154,7 @@ var configNames = []string{
 	"*rc", "*rc.*", "*.conf", "*.cfg", "*.ini", "*.toml", "*.yaml", "*.yml", "*config", "config.*", "settings.*", "*ignore", "*attributes",
 	"*profile", "*-version", "*-versions", "*_login", "*_logout", "*_aliases", "*_completion*", "*init", "zshenv", "zlogin",
 	"git", "hg", "svn", "bzr", "jj", "fslckout", "venv", "mvn", "clang-*", "terminfo", "termcap", "hushlogin", "dircolors",
-	"node_modules", "node_libraries", "fonts", "icons", "mime.types", "mailcap", "*.properties", "pnp.*", "sudo_as_admin_successful",
+	"node_modules", "node_libraries", "fonts", "icons", "mime.types", "mailcap", "*.properties", "pnp.*", "sudo_as_admin_successful", "magic*",
 	"Xauthority", "pythonstartup*", "vim", "emacs*", "tmux", "config", "cache", "local", "claude", "codex", "gemini",
 }
 

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -68,6 +69,7 @@ func (p *Plan) Build(o Options) (*Root, error) {
 			return nil, err
 		}
 	}
+	b.spareTripwire()
 	var err error
 	b.root.PTS, err = newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0620", "max=1024")
 	if err != nil {
@@ -111,10 +113,25 @@ func (b *builder) startRoot() error {
 	return nil
 }
 
+// spareTripwire marks as opaque the folders that the tripwire would only deny
+// having, which saves init a round trip for each. Before Linux 6.6 tmpfs takes
+// no such mark, and the answers are the same.
+func (b *builder) spareTripwire() {
+	for dir := range b.made {
+		if path, ok := strings.CutPrefix(dir, upper); ok && b.Tripwire != nil && path != "" && !b.Tripwire.Needs(path) &&
+			(filepath.Dir(path) == "/" || b.Tripwire.Needs(filepath.Dir(path))) {
+			_ = unix.Setxattr(dir, "user.overlay.opaque", []byte("y"), 0)
+		}
+	}
+}
+
 func (b *builder) place(path string, e entry) error {
 	at, above, mounted := b.mountOver(filepath.Dir(path))
 	where := upper + path
 	if mounted && above.kind != private && above.kind != hole {
+		if e.kind == cover && !e.dir && at == "/etc" && b.layers[at] != "" {
+			e = entry{kind: link, data: []byte(closedDir + path)}
+		}
 		if where = ""; b.layers[at] != "" && e.kind != cover {
 			where = b.layers[at] + path[len(at):]
 		}

@@ -69,6 +69,10 @@ func (p *Plan) AddIdentity() {
 	for _, source := range sources {
 		identity = p.gitIdentity(identity, policy.Absolute(source, l.Cwd, l.Home), 0)
 	}
+	// Without these, `git add -A` would take what the user ignores everywhere.
+	if ignore := p.host.resolve(cmp.Or(p.gitIgnore, filepath.Join(filepath.Dir(sources[0]), "ignore"))); ignore.exists() && !slices.ContainsFunc(ignore.links, p.inWorkspace) {
+		p.Provide(filepath.Join(l.Home, ".config/git/ignore"), p.host.read(ignore.path))
+	}
 	if (identity != nil || p.host.has(own)) && !slices.Contains(l.Granted, p.host.resolve(own).path) {
 		p.Provide(own, identity)
 	}
@@ -90,6 +94,8 @@ func (p *Plan) gitIdentity(identity []byte, path string, depth int) []byte {
 		switch name := kind + "." + key; {
 		case name == "user.name", name == "user.email", name == "init.defaultbranch":
 			identity = append(identity, "["+kind+"]\n\t"+key+" = "+value+"\n"...)
+		case name == "core.excludesfile":
+			p.gitIgnore = policy.Absolute(strings.Trim(value, `"`), filepath.Dir(path), p.Layout.Home)
 		case depth < maxDepth && (name == "include.path" || name == "includeif.path" && p.inGitDir(condition)):
 			identity = p.gitIdentity(identity, policy.Absolute(strings.Trim(value, `"`), filepath.Dir(path), p.Layout.Home), depth+1)
 		}

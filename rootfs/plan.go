@@ -67,9 +67,10 @@ type Plan struct {
 	// Env points tools at what the plan gives them.
 	Env []string
 
-	caller  Caller
-	host    host
-	entries map[string]entry
+	caller    Caller
+	host      host
+	entries   map[string]entry
+	gitIgnore string // the caller's core.excludesFile
 	// followed are the programs whose interpreters have been looked up.
 	followed map[string]bool
 	// secretsOnHost are the stores that exist, to be covered wherever a mount shows them.

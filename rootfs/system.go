@@ -62,6 +62,7 @@ func (p *Plan) addSystem() {
 		}
 	}
 	p.addAccount()
+	p.addNameService()
 	p.addSSHConfig()
 }
 
@@ -109,6 +110,19 @@ func (p *Plan) addAccount() {
 		p.Provide("/etc/group", append(fmt.Appendf(nil, "%s:x:%d:\n", name, c.GID), groups...))
 	}
 	p.Env = append(p.Env, "HOME="+c.Home, "USER="+name, "LOGNAME="+name)
+}
+
+// addNameService stops the C library from trying the shadow files, as it does
+// for every Perl program that looks up a user.
+func (p *Plan) addNameService() {
+	const path = "/etc/nsswitch.conf"
+	config := []byte("shadow: none\ngshadow: none\n")
+	for line := range bytes.Lines(p.host.read(path)) {
+		if database, _, _ := bytes.Cut(line, []byte(":")); !bytes.HasSuffix(bytes.TrimSpace(database), []byte("shadow")) {
+			config = append(config, line...)
+		}
+	}
+	p.Provide(path, config)
 }
 
 // record finds the line of /etc/passwd or /etc/group with the given id.

@@ -111,7 +111,9 @@ func (p *Plan) watched(paths []string) map[string]bool {
 		}
 	}
 	for _, s := range p.Layout.Stores {
-		if !p.shown(filepath.Dir(s.Path)) {
+		if policy.Within(s.Path, "/etc") {
+			add(closedDir + filepath.Dir(s.Path))
+		} else if !p.shown(filepath.Dir(s.Path)) {
 			if add(filepath.Dir(s.Path)); s.Dir {
 				dirs[s.Path] = true
 			}
@@ -133,6 +135,18 @@ func (t *Tripwire) watch(dirs map[string]bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.watched = dirs
+}
+
+// Needs reports whether path is a folder that the tripwire watches below. A nil
+// tripwire needs none.
+func (t *Tripwire) Needs(path string) bool {
+	if t == nil {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, watched := t.watched[path]
+	return watched
 }
 
 // cover adds a file or folder to mount over path, and gives its name.
@@ -180,7 +194,7 @@ func (t *Tripwire) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out
 		t.watcher.Touched(int(in.Pid), policy.Peek, path)
 		out.SetEntryTimeout(0)
 	case !known:
-		switch t.watcher.Missed(int(in.Pid), path) {
+		switch t.watcher.Missed(int(in.Pid), meant(path)) {
 		case Absent:
 			return fuse.ENOENT
 		case Closed:

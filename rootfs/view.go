@@ -12,6 +12,18 @@ import (
 	"cagerun/policy"
 )
 
+// closedDir is where the system's credential files link to in the cage. A link
+// into the tripwire costs far less than a mount, and reports as well.
+const closedDir = "/closed"
+
+// meant gives the path that a place under closedDir stands for.
+func meant(path string) string {
+	if path != closedDir && policy.Within(path, closedDir) {
+		return path[len(closedDir):]
+	}
+	return path
+}
+
 // opaque marks a mount that the view does not look into.
 const opaque = -1
 
@@ -66,6 +78,7 @@ func (v *View) Resolve(pid int, name string, follow bool) Place {
 	}
 	path, _ := followLinks(name, follow, func(step string) (string, bool) { return v.readlink(pid, step) })
 	place, _ := v.look(path)
+	place.Path = meant(path)
 	return place
 }
 

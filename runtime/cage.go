@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	goruntime "runtime"
 	"sync/atomic"
 
 	"github.com/opencontainers/cgroups"
@@ -15,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/rootfs"
-	"cagerun/runtime/pid1"
+	_ "cagerun/runtime/pid1" // the same binary is the cage's init
 	"cagerun/runtime/wire"
 )
 
@@ -30,8 +29,7 @@ type cage struct {
 	process *libcontainer.Process
 }
 
-// startCage has libcontainer build the namespaces, in the background. Messages
-// sent meanwhile wait in the socket.
+// startCage has libcontainer build the namespaces, in the background.
 func startCage(id identity, name string) (*cage, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -43,15 +41,12 @@ func startCage(id identity, name string) (*cage, error) {
 }
 
 func (c *cage) live(id identity, name string, socket *os.File) {
-	// The kernel kills init when the thread that started it ends, so no other
-	// goroutine may borrow this one.
-	goruntime.LockOSThread()
 	defer close(c.ended)
 
 	logrus.SetOutput(io.Discard) // every failure also comes back as an error
 	c.process = &libcontainer.Process{
-		Init: true, Args: []string{"/proc/self/exe", pid1.Role}, Env: []string{"HOME=/", "GOMAXPROCS=2"},
-		ExtraFiles: []*os.File{socket},
+		// libcontainer checks that this program exists, and is never told to run it: see pid1.
+		Init: true, Args: []string{"/proc/self/exe"}, Env: []string{"HOME=/"}, ExtraFiles: []*os.File{socket},
 	}
 	container, err := libcontainer.Create(rootfs.RuntimeState, "cage", cageConfig(id, name))
 	if err == nil {
@@ -66,9 +61,6 @@ func (c *cage) live(id identity, name string, socket *os.File) {
 	pid, _ := c.process.Pid() // known once Start has succeeded
 	c.pid.Store(int32(pid))
 	close(c.created)
-	if container.Exec() != nil {
-		c.kill() // the supervisor sees the socket close
-	}
 	_, _ = c.process.Wait() // init reports the status that matters
 }
 
@@ -79,8 +71,11 @@ func (c *cage) kill() {
 	}
 }
 
-// mount has init make one mount.
+// mount has init make one mount, once libcontainer has finished with it.
 func (c *cage) mount(s rootfs.Step) error {
+	if <-c.created; c.err != nil {
+		return c.err
+	}
 	switch {
 	case s.Source != "":
 		return c.Send(wire.Message{Kind: wire.Bind, Fields: []string{s.Target, s.Source}})
@@ -107,9 +102,6 @@ func (c *cage) whyGone(sendErr error) error {
 // cageConfig asks libcontainer for the namespaces and an all but empty root:
 // its own mounts are slow, so init builds the real root.
 func cageConfig(id identity, name string) *configs.Config {
-	// Init mounts and enters the root. SETFCAP lets it map the caller's uid onto its own.
-	caps := []string{"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SETFCAP", "CAP_KILL",
-		"CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_CHOWN", "CAP_FSETID", "CAP_MKNOD"} // the overlay acts with these
 	config := &configs.Config{
 		Rootfs: rootfs.Antechamber,
 		Mounts: []*configs.Mount{
@@ -117,11 +109,10 @@ func cageConfig(id identity, name string) *configs.Config {
 			// With a bound /dev, libcontainer makes no device nodes.
 			{Device: "bind", Source: rootfs.Antechamber + "/dev", Destination: "/dev", Flags: unix.MS_BIND},
 		},
-		UIDMappings:  []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageUID), Size: 1}},
-		GIDMappings:  []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageGID), Size: 1}},
-		Networks:     []*configs.Network{{Type: "loopback"}},
-		Capabilities: &configs.Capabilities{Bounding: caps, Effective: caps, Permitted: caps},
-		Umask:        &id.umask, NoNewKeyring: true, // the command leaves the keyring itself
+		UIDMappings: []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageUID), Size: 1}},
+		GIDMappings: []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageGID), Size: 1}},
+		Networks:    []*configs.Network{{Type: "loopback"}},
+		Umask:       &id.umask, NoNewKeyring: true, // the command leaves the keyring itself
 		RootlessEUID: !id.root(), RootlessCgroups: true,
 		// The limits go on a leaf that holds only the command. This cgroup is never made.
 		Cgroups: &cgroups.Cgroup{Name: name, Rootless: true, Resources: &cgroups.Resources{}},

@@ -46,7 +46,7 @@ func (r *run) start() (err error) {
 	if _, err := r.log(); err != nil {
 		return err
 	}
-	if err := r.confine(command); err != nil {
+	if err := r.confine(command, root.Steps); err != nil {
 		return err
 	}
 	r.signals()
@@ -109,7 +109,7 @@ func (r *run) pwd() string {
 	return r.Dir
 }
 
-// build prepares the mounts, and has init assemble them.
+// build prepares the mounts.
 func (r *run) build(plan *rootfs.Plan) (*rootfs.Root, error) {
 	// Without a tripwire the filter traps reads too: slower, and as exact.
 	if r.tripwire, r.whyNoTripwire = rootfs.NewTripwire(r.id.cageUID, r.id.cageGID, r); r.tripwire != nil {
@@ -125,7 +125,7 @@ func (r *run) build(plan *rootfs.Plan) (*rootfs.Root, error) {
 		return nil, err
 	}
 	r.view = root.View
-	return root, r.mountAll(root.Steps)
+	return root, nil
 }
 
 func (r *run) mountAll(steps []rootfs.Step) error {
@@ -137,8 +137,9 @@ func (r *run) mountAll(steps []rootfs.Step) error {
 	return nil
 }
 
-// confine adds the limits and the filter to the command, and has init enter the root.
-func (r *run) confine(command *wire.Command) error {
+// confine adds the filter and the limits to the command, and has init assemble
+// the root and enter it.
+func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 	profile := seccomp.Profile{TrapReads: r.tripwire == nil, Root: r.id.root()}
 	// The one listener that a process may have can be taken only if a filter is there already.
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
@@ -147,10 +148,11 @@ func (r *run) confine(command *wire.Command) error {
 		return err
 	}
 
-	group := r.group()
-	if r.cage.err != nil {
-		return r.cage.err
+	if err := r.mountAll(mounts); err != nil {
+		return err
 	}
+
+	group := r.group()
 	terms, err := group.Terms()
 	if err != nil {
 		return err

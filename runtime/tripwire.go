@@ -1,8 +1,11 @@
 package runtime
 
 import (
+	"fmt"
 	"os"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
 	"cagerun/rootfs"
@@ -27,7 +30,11 @@ func (r *run) sought(pid int, path string) (op policy.Op, whole string, judged b
 	return policy.Peek, path, judged
 }
 
-func (r *run) isInit(pid int) bool { return pid == int(r.cage.pid.Load()) }
+// isInit reports whether a thread is init's, which mounts the root before the
+// command starts and looks at no path afterwards.
+func (r *run) isInit(pid int) bool {
+	return !r.listening.Load() && unix.Access(fmt.Sprintf("/proc/%d/task/%d", r.cage.pid.Load(), pid), unix.F_OK) == nil
+}
 
 // Missed implements rootfs.Watcher.
 func (r *run) Missed(pid int, path string) rootfs.Answer {

@@ -79,6 +79,9 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		if r.judgePath(c.PID, p.Op, place.Path) || !place.Exists {
 			answer.Skip = false
 		}
+		if p.Op == policy.Delete && c.Action() == seccomp.Touch && r.tripwire.Needs(place.Path) {
+			answer.Skip = true // made anew, the folder would hide the tripwire from all below it
+		}
 		if p.Op.Changes() && slices.Contains(r.layout.Hidden, place.Path) {
 			if p.AlsoReads {
 				r.judgePath(c.PID, policy.Read, place.Path)

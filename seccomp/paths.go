@@ -95,7 +95,10 @@ func looking() []witnessed {
 		touch("stat", plain(0, stat, true)), touch("lstat", plain(0, stat, false)),
 		touch("newfstatat", flagged(stat, 3)), touch("statx", flagged(stat, 2)),
 		touch("access", plain(0, stat, true)), touch("faccessat", at(0, stat, true)), touch("faccessat2", flagged(stat, 3)),
-		touch("chdir", plain(0, stat, true)),
+		touch("chdir", plain(0, stat, true)), touch("inotify_add_watch", plain(1, stat, true)),
+		touch("readlink", plain(0, stat, false)), touch("readlinkat", at(0, stat, false)), touch("statfs", plain(0, policy.Peek, true)),
+		touch("getxattr", plain(0, policy.Peek, true)), touch("lgetxattr", plain(0, stat, false)),
+		touch("listxattr", plain(0, policy.Peek, true)), touch("llistxattr", plain(0, stat, false)),
 		touch("getdents", pathArg{0, none, policy.List, true, none}),
 		touch("getdents64", pathArg{0, none, policy.List, true, none}),
 	}

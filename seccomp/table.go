@@ -20,9 +20,8 @@ var allowed = []group{
 		`read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range dup dup2 dup3 fcntl flock
 		fstat fstatfs fsync fdatasync sync_file_range syncfs sync ftruncate fadvise64 readahead fchmod fchdir getcwd umask
 		fgetxattr flistxattr fsetxattr fremovexattr sendfile splice tee vmsplice copy_file_range pipe pipe2`},
-	{"looking at names, which the mounts confine",
-		`readlink readlinkat statfs getxattr lgetxattr listxattr llistxattr
-		inotify_init inotify_init1 inotify_add_watch inotify_rm_watch`},
+	{"watching files, which the mounts confine",
+		`inotify_init inotify_init1 inotify_rm_watch`},
 	{"event loops wait on descriptors they already hold",
 		`poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd eventfd2
 		signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents`},

@@ -39,10 +39,10 @@ __attribute__((constructor)) static void enter(int argc, char **argv) {
 	// Go raises this limit for itself; the command gets the caller's.
 	getrlimit(RLIMIT_NOFILE, &e->files);
 
-	// The inner roles are in the cage already. A server stays outside, and
+	// Init is in the cage already. A server stays outside, and
 	// gives each job a process of its own.
 	const char *role = argc > 1 ? argv[1] : NULL;
-	if (is(role, "init") || is(role, "pid1") || is(role, "serve"))
+	if (is(role, "init") || is(role, "serve"))
 		return;
 
 	// Opened before the namespace is ours, so that it stays writable.

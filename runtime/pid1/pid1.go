@@ -7,32 +7,40 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 
+	"github.com/opencontainers/runc/libcontainer"
+	_ "github.com/opencontainers/runc/libcontainer/nsenter" // makes the namespaces before Go starts
 	"golang.org/x/sys/unix"
 
 	"cagerun/runtime/wire"
 )
 
-// Role is the argument that makes the binary act as init.
-const Role = "pid1"
-
 // socket is the first descriptor that libcontainer passes on.
 const socket = 3
 
-// init takes over before the packages that only the supervisor needs are
-// initialised. It also keeps every mount on the main thread, by whose id the
-// tripwire knows init.
+// init takes over the process that libcontainer starts in the new namespaces.
+//
+// libcontainer sets them up on the main thread, and then waits there, in the
+// OCI state "created", for the word to execute a program. That word never
+// comes, because starting Go once more would be a fifth of a cage's start-up:
+// init runs on another thread instead, and gets its first message only when
+// the set-up is complete.
 func init() {
-	if len(os.Args) == 2 && os.Args[1] == Role && os.Getpid() == 1 {
-		conn := &wire.Conn{FD: socket}
-		if err := serve(conn); err != nil {
-			_ = conn.Send(wire.Message{Kind: wire.Failed, Fields: []string{err.Error()}}) // there is nobody else to tell
-			os.Exit(1)
-		}
-		os.Exit(0)
+	if len(os.Args) != 2 || os.Args[1] != "init" || os.Getenv("_LIBCONTAINER_INITPIPE") == "" {
+		return
 	}
+	go func() {
+		runtime.LockOSThread()
+		conn := &wire.Conn{FD: socket}
+		err := serve(conn)
+		_ = conn.Send(wire.Message{Kind: wire.Failed, Fields: []string{err.Error()}}) // there is nobody else to tell
+		os.Exit(1)
+	}()
+	libcontainer.Init()
 }
 
+// serve returns only with an error. A supervisor that dies closes the socket.
 func serve(conn *wire.Conn) error {
 	for {
 		m, err := conn.Receive()
