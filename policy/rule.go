@@ -94,7 +94,7 @@ var table = []verdict{
 	{SecretPathRead, Blocked, Blocked, false, "tried to read %s"},
 	{ProjectSecretRead, Held, Blocked, false, "tried to open the project's secret file %s"},
 	{OutsideCage, Blocked, Blocked, false, "reached outside the cage for %s"},
-	{NetworkEgress, Blocked, Blocked, false, "tried to reach %s, which is not an allowed host"},
+	{NetworkEgress, Blocked, Blocked, false, "tried to reach %s, which is not allowed"},
 	{NetworkConnect, Blocked, Blocked, false, "tried to connect to %s, which is not allowed"},
 	{SecretLeak, Blocked, Blocked, false, "tried to leak a granted secret: %s"},
 	{ForbiddenSyscall, Blocked, Blocked, false, "made the forbidden system call %s"},

@@ -89,6 +89,12 @@ func interpreter(path string) []string {
 	return nil
 }
 
+// The Landlock versions that can confine programs, and Unix sockets.
+const (
+	LandlockPrograms = 2
+	landlockSockets  = 9
+)
+
 // LandlockABI gives the kernel's Landlock version, or 0.
 func LandlockABI() int {
 	abi, err := landlock.LandlockGetABIVersion()
@@ -102,18 +108,17 @@ func LandlockABI() int {
 // enforces the list of programs and, where the kernel can, also refuses host
 // sockets that lie in a bound system directory.
 func (r *Root) Ruleset(ps *Programs) ([]int, error) {
-	const withRefer, withSockets = 2, 9
 	abi := LandlockABI()
 	attr := landlock.RulesetAttr{HandledAccessFS: landlock.AccessFSRefer}
-	if abi >= withSockets {
+	if abi >= landlockSockets {
 		attr.HandledAccessFS |= landlock.AccessFSResolveUnix
 	}
 	switch {
-	case ps != nil && abi < withRefer:
+	case ps != nil && abi < LandlockPrograms:
 		return nil, errors.New("enforce --allow-command: this kernel has no Landlock; add landlock to its lsm= boot parameter")
 	case ps != nil:
 		attr.HandledAccessFS |= landlock.AccessFSExecute
-	case abi < withSockets:
+	case abi < landlockSockets:
 		return nil, nil
 	}
 	ruleset, err := landlock.LandlockCreateRuleset(&attr, 0)

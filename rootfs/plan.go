@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"cagerun/policy"
 )
 
@@ -90,8 +92,8 @@ func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
 		pol.DenyRead[i] = p.Deny(path)
 	}
 	for _, path := range slices.Concat(pol.AllowRead, pol.AllowWrite) {
-		if r := p.host.resolve(path); slices.ContainsFunc(p.Layout.Stores, func(s policy.Store) bool { return s.Own && policy.Within(r.path, s.Path) }) {
-			return nil, policy.Usagef("%s is cagerun's own, and no cage may have it; pass in a copy of what the command needs", policy.Quote(path))
+		if err := p.checkGrant(path); err != nil {
+			return nil, err
 		}
 	}
 	p.addSystem()
@@ -124,7 +126,7 @@ func (p *Plan) addLinks(r resolved) {
 
 // add keeps the first entry for a path, unless that was only a folder.
 func (p *Plan) add(path string, e entry) {
-	if old, ok := p.entries[path]; !ok || old.kind == folder {
+	if old, ok := p.entries[path]; path != "/" && (!ok || old.kind == folder) {
 		p.entries[path] = e
 	}
 }
@@ -166,6 +168,18 @@ func (p *Plan) Deny(path string) string {
 	return r.path
 }
 
+// checkGrant refuses what no cage may be given.
+func (p *Plan) checkGrant(typed string) error {
+	path := p.host.resolve(typed).path
+	switch {
+	case path == "/", path == "/dev", path == "/sys", policy.Within(path, "/proc"), policy.Within(path, bench):
+		return policy.Usagef("%s cannot be granted: the cage has its own; name the folders that the command needs", policy.Quote(typed))
+	case slices.ContainsFunc(p.Layout.Stores, func(s policy.Store) bool { return s.Own && policy.Within(path, s.Path) }):
+		return policy.Usagef("%s is cagerun's own, and no cage may have it; pass in a copy of what the command needs", policy.Quote(typed))
+	}
+	return nil
+}
+
 func (p *Plan) grant(path string) (string, error) {
 	r := p.reach(path)
 	switch {
@@ -175,8 +189,6 @@ func (p *Plan) grant(path string) (string, error) {
 		return r.path, nil
 	case r.err != nil:
 		return "", policy.Usagef("--allow-read %s: %w", policy.Quote(path), r.err)
-	case r.path == "/" || policy.Within(r.path, "/proc"):
-		return "", policy.Usagef("--allow-read %s: the cage has its own; name the folders that the command needs", policy.Quote(path))
 	case !r.mode.IsDir() && !r.mode.IsRegular():
 		return "", policy.Usagef("--allow-read %s: only files and folders can be granted, not sockets, FIFOs or devices", policy.Quote(path))
 	}
@@ -185,25 +197,48 @@ func (p *Plan) grant(path string) (string, error) {
 	return r.path, nil
 }
 
-// GrantNamed gives a cage with no workspace the files that its command line
-// names, and returns those. A credential store stays closed.
-func (p *Plan) GrantNamed(args []string) []string {
-	var given []string
+// Unshown lists the host's files that a command line names and the cage lacks.
+// A credential store is not among them.
+func (p *Plan) Unshown(args []string) []string {
+	var files []string
 	for _, arg := range args {
-		r := p.host.resolve(policy.Absolute(arg, p.Layout.Cwd, p.Layout.Home))
-		if r.exists() && r.mode.IsRegular() && p.mayShow(r.path) && !p.shown(r.path) && !policy.Within(r.path, "/proc") {
-			p.addLinks(r)
-			p.entries[r.path] = entry{kind: granted}
-			given = append(given, r.path)
+		path := policy.Absolute(arg, p.Layout.Cwd, p.Layout.Home)
+		if p.shown(path) || len(arg) > unix.PathMax {
+			continue
+		}
+		r := p.host.resolve(path)
+		// /dev/stdout and the like lead through /proc, and mean the cage's own.
+		own := slices.ContainsFunc(append(r.links, hop{path: r.path}), func(h hop) bool { return policy.Within(h.path, "/proc") })
+		if r.exists() && r.mode.IsRegular() && !own && p.mayShow(r.path) && !p.shown(r.path) {
+			files = append(files, path)
 		}
 	}
-	return given
+	return files
+}
+
+// GrantFiles gives the cage files that Unshown listed, read-only.
+func (p *Plan) GrantFiles(files []string) {
+	for _, path := range files {
+		p.entries[p.reach(path).path] = entry{kind: granted}
+	}
 }
 
 // Stage puts a tree at path. Hidden are its secret files.
 func (p *Plan) Stage(path string, dir bool, t *Tree, hidden []string) {
 	p.entries[path] = entry{kind: staged, dir: dir, tree: t}
 	p.Layout.Hidden = append(p.Layout.Hidden, hidden...)
+}
+
+// Expect lets the command make a path that the host lacks, as a file or as a
+// folder, in the throwaway root. It gives the place where that will lie once
+// the cage has ended, or "" if a mount is in the way.
+func (p *Plan) Expect(path string) string {
+	if _, e, ok := p.mountOver(path); ok && e.kind != private && e.kind != hole {
+		return ""
+	}
+	p.add(filepath.Dir(path), entry{kind: folder, dir: true})
+	p.Layout.Writable = append(p.Layout.Writable, path)
+	return upper + path
 }
 
 // Scratch makes the workspace an empty folder in memory, holding files, and the

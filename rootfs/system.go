@@ -21,9 +21,6 @@ var systemTrees = []string{
 	"/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage",
 }
 
-// servedTrees are system directories in which servers also keep sockets.
-var servedTrees = []string{"/etc", "/opt"}
-
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
 var fixedLinks = []hop{
@@ -40,8 +37,13 @@ func (p *Plan) addSystem() {
 	for _, dir := range systemTrees {
 		p.addTree(dir, system)
 	}
-	for _, dir := range servedTrees {
-		p.addTree(dir, readOnly)
+	// Servers keep sockets in these too. Landlock can refuse those without the
+	// cost of an overlay, which /etc needs anyway for the files that it is given.
+	p.addTree("/etc", readOnly)
+	if LandlockABI() >= landlockSockets {
+		p.addTree("/opt", system)
+	} else {
+		p.addTree("/opt", readOnly)
 	}
 	for _, path := range devices {
 		p.add(path, entry{kind: device})

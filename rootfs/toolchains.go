@@ -206,10 +206,10 @@ func (p *Plan) Program(name string, env []string) string {
 		for _, dir := range filepath.SplitList(path) {
 			candidate := policy.Absolute(filepath.Join(dir, name), p.Layout.Cwd, p.Layout.Home)
 			r := p.host.resolve(candidate)
-			if !r.exists() || r.mode.IsDir() {
+			if !r.exists() {
 				continue
 			}
-			if unix.Access(candidate, unix.X_OK) == nil {
+			if !r.mode.IsDir() && unix.Access(candidate, unix.X_OK) == nil {
 				found = candidate
 				break
 			}

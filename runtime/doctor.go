@@ -67,7 +67,7 @@ func Doctor(ctx context.Context, req *Request) *Checkup {
 		copied = fmt.Errorf("%s cannot hold an overlay, so each run copies its workspace", req.StateDir)
 	}
 	c.add("workspace", copied, Weaker, "changes are staged in an overlay", "set XDG_STATE_HOME to a folder on ext4, XFS or Btrfs")
-	if rootfs.LandlockABI() < 2 {
+	if rootfs.LandlockABI() < rootfs.LandlockPrograms {
 		noLandlock = errors.New("the kernel has no Landlock, so --allow-command is refused")
 	}
 	c.add("landlock", noLandlock, Weaker, "--allow-command can be enforced", "add landlock to the kernel's lsm= boot parameter")

@@ -51,6 +51,10 @@ func (r *run) finish() (*Result, error) {
 	drained := make(chan struct{})
 	r.stdio.close(r.impatience(drained))
 	close(drained)
+	var outputErr error
+	if lost := r.stdio.lost.Load(); lost != nil {
+		outputErr = fmt.Errorf("pass on the command's output: %w", *lost)
+	}
 	r.stdio = nil
 	rec.Connections, rec.Dropped.Connections = r.network.close()
 	rec.Tier.Witness, rec.Usage = witnessTier(r.tripwire != nil, r.listener != nil), r.ending.usage
@@ -73,7 +77,8 @@ func (r *run) finish() (*Result, error) {
 	// What could not be finished stays, for the next run to recover.
 	err := errors.Join(stageErr, logErr)
 	r.journal.keep = err != nil
-	return result, err
+	r.journal.spent = rec.Stamp == policy.Passed && len(rec.Changes) == 0 && rec.Tier.Workspace != "copy"
+	return result, errors.Join(err, outputErr)
 }
 
 // impatience is closed when the last output may be given up: the run was ended

@@ -24,12 +24,15 @@ type journal struct {
 	lock     *os.File
 	file     *os.File
 	redactor *receipt.Redactor
-	// keep leaves the folder behind.
-	keep bool
+	// keep leaves the folder for recovery. spent says that only empty folders
+	// are left in it: freeing those waits for the drive, which the next run can
+	// do while its cage starts.
+	keep, spent bool
 }
 
 const (
 	activeDir      = "active"
+	spentDir       = "spent"
 	journalName    = "journal"
 	journalVersion = 1
 )
@@ -100,10 +103,22 @@ func (j *journal) close() {
 	if j.file != nil {
 		_ = j.file.Close()
 	}
-	if !j.keep {
+	if !j.keep && (!j.spent || os.Rename(j.dir, filepath.Join(j.dir, "../..", spentDir, filepath.Base(j.dir))) != nil) {
 		_ = os.RemoveAll(j.dir) // the next run tries again
 	}
 	_ = j.lock.Close()
+}
+
+// sweep removes what earlier runs have spent.
+func sweep(stateDir string) {
+	dir := filepath.Join(stateDir, spentDir)
+	runs, err := os.ReadDir(dir)
+	if err != nil {
+		_ = os.Mkdir(dir, 0o700) // without it, runs remove their own folders
+	}
+	for _, entry := range runs {
+		_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // another run may be at it too
+	}
 }
 
 // recoverCrashed records each run whose supervisor died, and cleans up after it.

@@ -21,6 +21,7 @@ func (r *run) start() (err error) {
 		return err
 	}
 	go r.log() //nolint:errcheck // checked below, before the command starts
+	go sweep(r.StateDir)
 	plan, command, err := r.plan()
 	if err != nil {
 		return err
@@ -94,8 +95,12 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	if command.Path = plan.Program(r.Command[0], command.Env); filepath.Base(r.Command[0]) != r.Command[0] {
 		command.Path = r.Command[0] // a script knows itself by the name that it was given
 	}
-	if whyNone != "" {
-		r.warnNoWorkspace(whyNone, plan.GrantNamed(r.Command))
+	switch named := plan.Unshown(r.Command); {
+	case whyNone != "":
+		plan.GrantFiles(named)
+		r.warnNoWorkspace(whyNone, named)
+	case len(named) > 0 && r.Scratch == nil:
+		r.Warn(fmt.Sprintf("%s is outside the workspace, so the cage lacks it; allow with: --allow-read %[1]s", policy.Quote(named[0])))
 	}
 	r.programs, err = plan.AllowPrograms(plan.Program(r.Command[0], command.Env), pol.AllowCommand, command.Env)
 	return plan, command, err

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,7 @@ type stdio struct {
 
 	lent    []*os.File // the command's ends, closed once init has them
 	outputs sync.WaitGroup
+	lost    atomic.Pointer[error] // why some output could not be written
 	rewind  func()
 }
 
@@ -110,7 +112,10 @@ func (s *stdio) relay(to io.Writer, from io.ReadCloser, f filter) {
 			defer filtered.Close()
 			to = filtered
 		}
-		_, _ = io.Copy(to, from)
+		// A terminal ends with EIO, and a closed pipe is the reader's choice.
+		if _, err := io.Copy(to, from); err != nil && !errors.Is(err, unix.EIO) && !errors.Is(err, unix.EPIPE) {
+			s.lost.Store(&err)
+		}
 	})
 }
 

@@ -21,8 +21,11 @@ func replayCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if earlier.Kind == receipt.KindCheck {
+			return out.replayCheck(cmd.Context(), earlier)
+		}
 		if earlier.Kind != receipt.KindRun {
-			return policy.Usagef("%s is a record of kind %s, and only a run can be replayed", earlier.ID, earlier.Kind)
+			return policy.Usagef("%s is a record of kind %s, and only a run or a check can be replayed", earlier.ID, earlier.Kind)
 		}
 		asked, err := earlier.Invocation()
 		if err != nil {

@@ -132,9 +132,11 @@ int cagerun_spawn(struct spawn *s) {
 	// Go's handlers must not run in the child. Nor in init: the kernel gives a
 	// namespace's init only the signals that it handles, so with none the command
 	// can neither end it nor make it dump its state.
-	struct sigaction by_default = {.sa_handler = SIG_DFL};
+	// What the caller ignores, as under nohup, stays ignored.
+	struct sigaction by_default = {.sa_handler = SIG_DFL}, was;
 	for (int sig = 1; sig < NSIG; sig++)
-		sigaction(sig, &by_default, NULL);
+		if (sigaction(sig, &by_default, &was) == 0 && was.sa_handler == SIG_IGN)
+			sigaction(sig, &was, NULL);
 	// Taking the terminal from the background needs SIGTTOU blocked.
 	sigset_t all, before;
 	sigfillset(&all);
