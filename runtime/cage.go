@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/configs"
+	"github.com/opencontainers/runc/libcontainer/system"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
@@ -64,6 +66,13 @@ func (c *cage) live(id identity, name string, socket *os.File) {
 	_, _ = c.process.Wait() // init reports the status that matters
 }
 
+// warmLibcontainer does ahead the first-use work of saving a container's state,
+// which libcontainer would do while init waits.
+func warmLibcontainer() {
+	_, _ = json.Marshal(libcontainer.State{})
+	_, _ = system.Stat(os.Getpid())
+}
+
 // kill ends init, and with it every process of the cage.
 func (c *cage) kill() {
 	if <-c.created; c.err == nil {
@@ -115,7 +124,7 @@ func cageConfig(id identity, name string) *configs.Config {
 		Umask:       &id.umask, NoNewKeyring: true, // the command leaves the keyring itself
 		RootlessEUID: !id.root(), RootlessCgroups: true,
 		// The limits go on a leaf that holds only the command. This cgroup is never made.
-		Cgroups: &cgroups.Cgroup{Name: name, Rootless: true, Resources: &cgroups.Resources{}},
+		Cgroups: &cgroups.Cgroup{Parent: "/", Name: name, Rootless: true, Resources: &cgroups.Resources{}},
 	}
 	for _, ns := range []configs.NamespaceType{
 		configs.NEWUSER, configs.NEWNS, configs.NEWPID, configs.NEWNET, configs.NEWIPC, configs.NEWUTS, configs.NEWCGROUP,

@@ -21,7 +21,6 @@ func (r *run) start() (err error) {
 		return err
 	}
 	go r.log() //nolint:errcheck // checked below, before the command starts
-	go sweep(r.StateDir)
 	plan, command, err := r.plan()
 	if err != nil {
 		return err
@@ -153,6 +152,9 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 		return err
 	}
 
+	// While libcontainer finishes, there is time for what would otherwise be waited for.
+	go sweep(r.StateDir)
+	warmLibcontainer()
 	if err := r.mountAll(mounts); err != nil {
 		return err
 	}
