@@ -68,7 +68,7 @@ func isObjectFile(path string) bool {
 // BeforeWrite prepares for a change to the content or attributes of a path of
 // the cage. For all but files with several names or a foreign owner, it costs one lstat.
 func (s *Stage) BeforeWrite(path string) {
-	if t, n := s.onHost(path); t != nil && t.role != roleCache && n.isFile() {
+	if t, n := s.onHost(path); t != nil && t.role != roleCache && n.hasContent() {
 		s.prepareFile(t, path, &n, false)
 	}
 }
@@ -294,7 +294,7 @@ func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) 
 func cloneLive(from, to place) error {
 	n, err := from.stat()
 	if err != nil || n.isLink() {
-		return errors.Join(err, cloneLink(from, to))
+		return errors.Join(err, cloneLink(from, to), to.setMtime(n.Mtime))
 	}
 	fd, err := unix.Openat2(from.dir, from.name, &unix.OpenHow{Flags: readFlags, Resolve: unix.RESOLVE_NO_XDEV})
 	if err != nil {

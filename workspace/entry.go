@@ -25,7 +25,10 @@ type entry struct {
 
 	// explained says that another finding accounts for this entry's rule.
 	explained bool
-	dropped   bool
+	// incidental marks a directory whose time moved as it does with any temporary
+	// file. That alone does not make a run one with changes.
+	incidental bool
+	dropped    bool
 }
 
 func (e *entry) path() string { return string(e.Path) }

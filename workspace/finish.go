@@ -59,7 +59,7 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 	outcome := decide(&verdict, s.Policy.Hold, end.NeverApply)
 	cachesWait := verdict.Stamp == policy.Held && outcome == stateHeld && s.Root != "" && !s.cachesUntouched()
 	if !cachesWait && !slices.ContainsFunc(r.entries, func(e entry) bool {
-		return !e.Quiet || outcome == stateApplied && (!e.isDir() || e.Old.Mtime != e.New.Mtime)
+		return !e.Quiet || outcome == stateApplied && !e.incidental
 	}) {
 		return Result{}, nil
 	}

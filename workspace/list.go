@@ -93,10 +93,9 @@ func (l *lister) directory(at level, old, now node) error {
 	if old.Ctime > l.began {
 		e.New.Mtime = old.Mtime
 	}
-	// A directory's time moves with every temporary file. Only a chosen one is a change.
 	const slack = int64(time.Second)
-	incidental := e.New.Mtime == old.Mtime || now.Mtime > l.began-slack && now.Mtime < time.Now().UnixNano()+slack
-	if empty && (e.Quiet && incidental || !old.exists() && wasCopied) {
+	e.incidental = e.Quiet && (e.New.Mtime == old.Mtime || now.Mtime > l.began-slack && now.Mtime < time.Now().UnixNano()+slack)
+	if empty && (e.Quiet && e.New.Mtime == old.Mtime || !old.exists() && wasCopied) {
 		l.entries = l.entries[:index]
 	}
 	return nil

@@ -59,7 +59,8 @@ func (r *review) run(leaks LeakCheck) error {
 			return err
 		}
 	}
-	if len(r.entries) == 0 {
+	if !slices.ContainsFunc(r.entries, func(e entry) bool { return !e.incidental }) {
+		r.entries = nil
 		return nil
 	}
 	r.gitDirs, r.projects, r.groups = map[string]gitDirState{}, map[string]*project{}, map[string]uint32{}
