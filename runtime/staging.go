@@ -52,6 +52,12 @@ func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
 		return nil, err
 	}
 	for i, t := range stage.Trees() {
+		if t.Missing {
+			if at := plan.Expect(t.Path); at != "" {
+				stage.Unmounted(i, at)
+				continue
+			}
+		}
 		dir := true
 		if info, err := os.Stat(t.Bind); err == nil {
 			dir = info.IsDir()

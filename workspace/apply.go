@@ -44,7 +44,12 @@ func (d direction) reverse() direction {
 func (c *Changes) complete(wanted []bool) []bool {
 	chosen := slices.Clone(wanted)
 	open := func(i int) bool { return c.states[i] != stateApplied && c.states[i] != stateDiscarded }
-	removal, directory := map[string]int{}, map[string]int{}
+	removal, directory, busy := map[string]int{}, map[string]int{}, map[string]bool{}
+	for i := range c.Entries {
+		if e := &c.Entries[i]; !e.Quiet || !e.Old.isDir() || !e.New.isDir() {
+			busy[parentOf(e.path())] = true
+		}
+	}
 	for i := range c.Entries {
 		switch e := &c.Entries[i]; {
 		case !e.New.exists():
@@ -52,9 +57,8 @@ func (c *Changes) complete(wanted []bool) []bool {
 			chosen[i] = chosen[i] || e.Quiet && e.isDir() && open(i)
 		case e.isDir():
 			directory[e.path()] = i
-			// A time that was set on purpose stands alone.
-			alone := i+1 == len(c.Entries) || parentOf(c.Entries[i+1].path()) != e.path()
-			chosen[i] = chosen[i] && (!e.Quiet || alone && e.Old.exists())
+			// A directory's time follows its names, unless none of them changed.
+			chosen[i] = chosen[i] && (!e.Quiet || !busy[e.path()] && e.Old.exists())
 		}
 	}
 	above := func(path string, index map[string]int, visit func(j int)) {

@@ -359,15 +359,15 @@ func TestGrantedPathsAreStagedLikeTheWorkspace(t *testing.T) {
 		h.write("~/data/dir/old", "old\n")
 		h.write("~/data/file", "old\n")
 		flags := []string{"--hold"}
-		for _, path := range []string{"dir", "file", "new/report.csv", "new/out", "unused"} {
+		for _, path := range []string{"dir", "file", "new/report.csv", "new/out", "unused", "notes", "conf.d"} {
 			flags = append(flags, "--allow-write", "~/data/"+path)
 		}
 		before := h.picture("~/data")
-		h.sh("cd ~/data; mv dir/old dir/moved; echo new >>file; echo csv >new/report.csv; mkdir -p new/out; echo x >new/out/x", flags...).
+		h.sh("cd ~/data; mv dir/old dir/moved; echo new >>file; echo csv >new/report.csv; mkdir new/out conf.d && echo x >new/out/x && echo n >notes", flags...).
 			passed().change(h.path("~/data/file"), receipt.Held, "")
 		h.wantPicture("~/data", before)
 		h.cagerun("approve", "last").status(0)
-		h.native("sh", "-c", "cd ~/data; ls; cat dir/* file new/report.csv new/out/x").prints("dir\nfile\nnew\nold\nold\nnew\ncsv\nx\n")
+		h.native("sh", "-c", "cd ~/data; ls; cat dir/* file new/report.csv new/out/x notes").prints("conf.d\ndir\nfile\nnew\nnotes\nold\nold\nnew\ncsv\nx\nn\n")
 		h.cagerun("undo", "last").status(0)
 		h.wantPicture("~/data", before)
 
