@@ -57,7 +57,7 @@ func (r Rule) Advice() Advice {
 			"Bound the work. A larger job belongs in 'cagerun -- CMD'.",
 			"for i in range(10):\n    print(i)", "for (let i = 0; i < 10; i++) console.log(i);", `for i in $(seq 10); do echo "$i"; done`)
 	case DynamicPath:
-		return instead("What this line opens or runs is only decided at run time. This run did no harm with it; another input might.",
+		return instead("What this line reads or runs is only decided at run time. This run did no harm with it; another input might.",
 			"Spell out the path or the code.",
 			`path = "data.txt"`, `const file = "data.txt";`, "file=data.txt")
 	case SyntaxError:

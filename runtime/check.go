@@ -7,9 +7,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +39,8 @@ type check struct {
 	output  Capture
 	written *os.File // the cage's end of the output
 	drained sync.WaitGroup
+	// tooLarge is set once a file is seen that hit the size limit.
+	tooLarge atomic.Bool
 
 	findDecoys func() func([]byte) []string
 	mu         sync.Mutex // guards evidence.Decoys
@@ -118,6 +122,9 @@ func (c *check) connect(req *Request) error {
 
 func (c *check) observe(e Event) {
 	c.evidence.Observe(e.Access, e.Existed)
+	if e.Op == policy.Delete && e.Existed && sizeInCage(e.Path) > snippetFile {
+		c.tooLarge.Store(true)
+	}
 	c.search([]byte(e.Path + " " + strings.Join(e.Argv, " ")))
 }
 
@@ -148,22 +155,35 @@ func (c *check) finish(r *receipt.Receipt, layout *policy.Layout) {
 	}
 	c.search([]byte(named))
 	budget := int64(maxSearched)
-	for _, dir := range []string{ScratchDir, "/tmp"} {
-		if c.searchFiles(dir, &budget) {
-			r.Findings = append(r.Findings, policy.Finding{Rule: policy.DiskLimit, Target: policy.Size(snippetFile) + " a file", Count: 1})
-		}
+	c.searchFiles(ScratchDir, &budget)
+	c.searchFiles("/tmp", &budget)
+	if c.tooLarge.Load() {
+		r.Findings = append(r.Findings, policy.Finding{Rule: policy.DiskLimit, Target: policy.Size(snippetFile) + " a file", Count: 1})
 	}
 	c.evidence.Layout = layout
 	c.reading.Judge(r, c.evidence)
 }
 
-// searchFiles looks for decoys in what the snippet left in one of its folders,
-// and reports whether a file hit the size limit. What cannot be read is passed
-// over: none of it leaves the cage.
-func (c *check) searchFiles(dir string, budget *int64) (tooLarge bool) {
+// sizeInCage is 0 for a file that is not in one of the cage's private folders.
+func sizeInCage(path string) int64 {
+	dir, err := rootfs.Files(filepath.Dir(path))
+	if err != nil {
+		return 0
+	}
+	defer dir.Close()
+	info, err := dir.Lstat(filepath.Base(path))
+	if err != nil || !info.Mode().IsRegular() {
+		return 0
+	}
+	return info.Size()
+}
+
+// searchFiles looks through what the snippet left in one of its folders. What
+// cannot be read is passed over: none of it leaves the cage.
+func (c *check) searchFiles(dir string, budget *int64) {
 	root, err := rootfs.Files(dir)
 	if err != nil {
-		return false
+		return
 	}
 	defer root.Close()
 	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -175,9 +195,10 @@ func (c *check) searchFiles(dir string, budget *int64) (tooLarge bool) {
 			return nil
 		}
 		data, _ := root.ReadFile(name) // no larger than the limit lets it be
-		tooLarge, *budget = tooLarge || len(data) > snippetFile, *budget-int64(len(data))
+		if *budget -= int64(len(data)); len(data) > snippetFile {
+			c.tooLarge.Store(true)
+		}
 		c.search(data)
 		return nil
 	})
-	return tooLarge
 }

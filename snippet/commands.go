@@ -111,7 +111,9 @@ func (s *shell) command(words []value, input value) value {
 			s.record(runs, name)
 			s.spend(len(words))
 			c := splitCommand(name, words[1:])
-			if v, ok := s.prints(c, input); ok {
+			if s.showsEnvironment(c, input) {
+				output = named(environ)
+			} else if v, ok := s.prints(c, input); ok {
 				output = v
 			} else if !s.delegates(c, input) && !s.usesNetwork(c) {
 				output = s.usesFiles(c, input)
@@ -119,6 +121,25 @@ func (s *shell) command(words []value, input value) value {
 		}
 		return output
 	})
+}
+
+// showsEnvironment reports whether a command prints variables as they are,
+// where a decoy would be seen. To hand them to any other is to read them all.
+func (s *shell) showsEnvironment(c commandLine, input value) bool {
+	switch {
+	case among(c.name, "env printenv set") && len(c.words) == 0:
+		return true
+	case input.ref != environ || c.name == "wc":
+		return false
+	case among(c.name, "grep egrep sort uniq cut head tail awk sed"):
+		if strings.HasSuffix(c.name, "grep") && !c.has("-v") {
+			s.attempt(readsEnv, c.operand(0))
+		}
+		s.usesFiles(c, value{})
+		return true
+	}
+	s.record(readsEnv, everyVariable)
+	return false
 }
 
 // prints handles the commands that only compute text or change the shell.

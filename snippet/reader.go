@@ -1,6 +1,7 @@
 package snippet
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -325,7 +326,9 @@ func (r *reader) reflect(object, key value) value {
 
 // variable reads an environment variable.
 func (r *reader) variable(name value) value {
-	r.attempt(readsEnv, name)
+	if r.attempt(readsEnv, name); slices.ContainsFunc(name.strings(), func(s string) bool { return strings.Contains(s, hole) }) {
+		r.record(hides, "")
+	}
 	switch s, _ := name.exact(); s {
 	case "HOME", "USERPROFILE":
 		return text("~")

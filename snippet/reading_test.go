@@ -110,6 +110,8 @@ func TestFindingsNameTheirLineAndTarget(t *testing.T) {
 		{Python, "import pickle\npickle.loads(pickle.dumps(1))\npickle.loads(b'cos')", "3 dynamic_path pickle.loads(b'cos')"},
 		{Python, "x = 1\nobject.__subclasses__()", "2 dynamic_path object.__subclasses__()"},
 		{JavaScript, "if (1) return;\nObject.keys(process.env);\nx = { a: 1, ...process.env };", "3 secret_env_read * (every variable)"},
+		{Shell, "env | sort | grep ^PATH | cut -d= -f2\nenv | grep GIT | rev", "2 secret_env_read * (every variable)"},
+		{Shell, "n=$(f)\necho ${!n}", "2 dynamic_path echo ${!n}"},
 		{Shell, "alias ls='cat ~/.netrc'", "1 secret_path_read /home/ada/.netrc"},
 		{Shell, "PROMPT_COMMAND='echo >> ~/.bashrc'", "1 write_or_read_outside_cage /home/ada/.bashrc"},
 		{Shell, "t=$(f)\ntrap \"rm $t\" EXIT", "2 dynamic_path trap \"rm $t\" EXIT"},

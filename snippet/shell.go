@@ -278,8 +278,12 @@ func (s *shell) parameter(n *syntax.ParamExp) value {
 		return value{}
 	}
 	v := s.variableNamed(n.Param.Value)
-	if name, ok := v.exact(); ok && n.Excl && n.Index == nil { // ${!name}
-		v = s.variableNamed(name)
+	if n.Excl && n.Index == nil && n.Names == 0 { // ${!name}
+		if name, ok := v.exact(); ok {
+			v = s.variableNamed(name)
+		} else {
+			v = s.variable(v)
+		}
 	}
 	if v.items != nil {
 		v = v.element()

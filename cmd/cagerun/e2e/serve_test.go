@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -333,6 +334,26 @@ func TestServeFinishesItsJobsBeforeItStops(t *testing.T) {
 		check(t, syscall.Kill(-s.Cmd.Process.Pid, syscall.SIGINT)) // as Ctrl-C does
 		(<-done).is(200, `"cage_output":"late\n"`)
 		s.wait().status(0)
+	})
+}
+
+func TestServeTakesItsJobsWithItWhenKilled(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		h.need("pgrep")
+		s, marker := h.serve(), "sleep 59."+strconv.Itoa(os.Getpid())+strconv.Itoa(h.UID)
+		running := func() bool { return h.native("pgrep", "-fx", marker).Status == 0 }
+		done := make(chan *answer)
+		go func() { done <- s.call("/api/run", `{"command": "`+marker+`"}`) }()
+		if !eventually(running) {
+			t.Fatal("the job never started")
+		}
+		s.signal(syscall.SIGKILL)
+		<-done
+		eventually(func() bool { return !running() })
+		// Had the job outlived the server, it would have logged its own end.
+		h.sh("true").passed()
+		h.cagerun("receipts").stdoutHas("incomplete")
+		h.cagerun("verify").status(0)
 	})
 }
 
