@@ -71,6 +71,11 @@ func run(conn *wire.Conn, start wire.Message) error {
 			return fmt.Errorf("allow moving files under Landlock: %w", err)
 		}
 	}
+	// Changing from root's uid made this process undumpable, and its child's id
+	// maps the host root's to write.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
 	pid, execErr, err := spawn(c, conn.FD)
 	if err != nil {
 		return err
