@@ -84,11 +84,13 @@ func TestOutputIsNotDelayed(t *testing.T) {
 	g := fileGateway(t)
 	synctest.Test(t, func(t *testing.T) {
 		var screen bytes.Buffer
-		filter := g.Output("stdout")(&screen)
+		filter := g.Output("stdout")(&screen).(*sieve)
 		shows := func(typed, want string) {
 			t.Helper()
 			_, _ = io.WriteString(filter, typed)
-			if synctest.Wait(); screen.String() != want {
+			filter.mu.Lock()
+			defer filter.mu.Unlock()
+			if screen.String() != want {
 				t.Errorf("after %q the screen shows %q, want %q", typed, screen.String(), want)
 			}
 		}

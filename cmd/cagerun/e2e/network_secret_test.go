@@ -145,7 +145,7 @@ func TestOpenedConnectionsKeepStreaming(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		w, client := newWorld(h), netClient(h)
 		h.setenv("API_KEY", apiKey)
-		events := make(chan string)
+		events := make(chan string, 1)
 		w.web.HandleFunc("/events", func(out http.ResponseWriter, _ *http.Request) {
 			out.Header().Set("Content-Type", "text/event-stream")
 			for event := range events {

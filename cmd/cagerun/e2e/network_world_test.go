@@ -241,7 +241,10 @@ func (w *world) trustedTLS() *tls.Config {
 func (w *world) saw(parts ...string) {
 	w.h.t.Helper()
 	for _, part := range parts {
-		if !eventually(func() bool { return strings.Contains(w.arrivals.String(), part) }) {
+		// The run is over, so only the server's own logging can be late.
+		deadline := time.Now().Add(20 * time.Second)
+		eventually(func() bool { return strings.Contains(w.arrivals.String(), part) || time.Now().After(deadline) })
+		if !strings.Contains(w.arrivals.String(), part) {
 			w.h.t.Fatalf("%q never arrived:\n%s", part, tail(w.arrivals.String()))
 		}
 	}
