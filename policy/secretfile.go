@@ -29,7 +29,7 @@ func SecrecyOf(parent, base string) Secrecy {
 	case ".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", "pip.conf", "pip.ini", "uv.toml", "bunfig.toml", ".gitconfig", ".lfsconfig":
 		return Credentials
 	case "config", "config.toml", "credentials", "credentials.toml":
-		if parent == ".cargo" {
+		if parent == ".cargo" || base == "config" && strings.HasSuffix(parent, ".git") { // a bare repository
 			return Credentials
 		}
 	}

@@ -25,9 +25,13 @@ func (r *run) findWorkspace(plan *rootfs.Plan) (whyNone string, err error) {
 	if r.Scratch != nil {
 		return "", plan.Scratch(ScratchDir, r.Scratch)
 	}
-	l.Workspace, whyNone = workspace.Find(l.Cwd, l.Home, func(dir string) bool {
-		return policy.IsSystemDir(dir) || l.InStore(dir) || policy.WithinAny(dir, l.Denied)
-	})
+	l.Workspace, whyNone = workspace.Find(l.Cwd, l.Home, func(dir string) bool { return policy.IsSystemDir(dir) || l.InStore(dir) })
+	for _, denied := range r.Policy.DenyRead {
+		if l.Workspace != "" && policy.Within(l.Workspace, denied) {
+			return "", policy.Usagef("--deny-read %s would hide the workspace %s; deny the folders beside it, or run from elsewhere",
+				policy.Quote(denied), policy.Quote(l.Workspace))
+		}
+	}
 	return whyNone, nil
 }
 

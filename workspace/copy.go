@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -34,6 +35,8 @@ type copier struct {
 	from, to cursor
 	// first is where each file with several names was copied to.
 	first map[fileID]string
+	// unchecked counts the bytes copied since the last look at the free space.
+	unchecked int64
 }
 
 // makeCopy is for the trees that an overlay cannot hold. The real tree is never
@@ -106,6 +109,11 @@ func (c *copier) copy(path string, n *node) error {
 		return c.writeStandIn(target, path, n, c.Owner)
 	case !n.hasContent() && n.format() != unix.S_IFIFO:
 		return nil // sockets and devices lead out of the cage
+	}
+	if c.unchecked += n.footprint(); c.unchecked > 1<<20 {
+		if c.unchecked = 0; spaceAt(c.dir).low(n.footprint()) {
+			return fmt.Errorf("the drive of %q is nearly full; make room, or set XDG_STATE_HOME to a folder on another", c.StateDir)
+		}
 	}
 	to, err := c.to.at(target)
 	if err != nil {

@@ -76,7 +76,7 @@ func (s *Stage) DiskUsed(procDir string) (used int64, lowOnSpace bool) {
 	m.procDir = procDir
 	now := spaceAt(s.dir)
 	// The clock is for when others free space as fast as the command takes it.
-	if s.overLimit(m.used+max(now.lostSince(m.atCount), m.allocated)) || time.Now().After(m.nextCount) {
+	if s.overLimit(m.used+max(now.lostSince(m.atCount), m.allocated)) || now != m.atCount && time.Now().After(m.nextCount) {
 		s.count(now)
 	}
 	return m.used, now.low(0) && now.lostSince(m.atStart) > min(slack, m.atStart.free/2)

@@ -61,7 +61,7 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 	if !cachesWait && !slices.ContainsFunc(r.entries, func(e entry) bool {
 		return !e.Quiet || outcome == stateApplied && !e.incidental
 	}) {
-		return Result{}, nil
+		return Result{}, s.emptyLayers()
 	}
 	c, err := r.store(outcome, cachesWait)
 	if err != nil {
@@ -85,6 +85,18 @@ func (s *Stage) untouched() bool {
 	return !slices.ContainsFunc(s.trees, func(t *tree) bool {
 		return t.role != roleCache && (t.copied || !s.layerEmpty(t) || !lstat(s.upper(t)).sameMode(&t.top))
 	}) && s.cachesUntouched()
+}
+
+// emptyLayers removes copies and the like that turned out to hold no change. The
+// record goes first, or after a crash their absence would read as deletions.
+func (s *Stage) emptyLayers() error {
+	err := os.Remove(s.dir + "/stage.json")
+	for _, t := range s.trees {
+		if err == nil && !s.layerEmpty(t) {
+			err = removeAll(s.upper(t))
+		}
+	}
+	return err
 }
 
 func (s *Stage) layerEmpty(t *tree) bool {

@@ -64,21 +64,15 @@ func (s *Stage) survey(t *tree) error {
 	if o := s.layerOwner(t); o != nil {
 		owner = *o
 	}
-	var repos []string
-	if t.role == roleGit {
-		repos = []string{t.path}
-	} else {
+	if t.role != roleGit {
 		var err error
 		if t.findings, err = scan(t.path, s.StateDir, covered, owner); err != nil {
 			return err
 		}
-		for _, dir := range t.worktrees {
-			repos = append(repos, dir+"/.git")
-		}
 	}
 	// An idmapped mount maps one owner, and what belongs to others cannot be changed through it.
 	t.copied = t.submount || s.Owner != nil && len(t.foreign) > 0
-	for path, g := range secretsIn(t.path, &t.findings, repos, s.Policy.AllowRead) {
+	for path, g := range secretsIn(t.path, &t.findings, s.Policy.AllowRead) {
 		if s.guardOf(path, t.path) == "" && !slices.Contains(s.Policy.AllowWrite, path) {
 			s.guards[path] = g
 			if g == guardHidden {
@@ -94,11 +88,7 @@ func (s *Stage) survey(t *tree) error {
 // configuration files there that hold credentials. It leaves out those in granted.
 func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials []string, err error) {
 	found, err := scan(dir, stateDir, nil, Owner{})
-	var repos []string
-	for _, worktree := range found.worktrees {
-		repos = append(repos, worktree+"/.git")
-	}
-	guards := secretsIn(dir, &found, repos, granted)
+	guards := secretsIn(dir, &found, granted)
 	for _, path := range slices.Sorted(maps.Keys(guards)) {
 		if guards[path] == guardHidden {
 			secrets = append(secrets, path)
@@ -109,8 +99,8 @@ func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials [
 	return secrets, credentials, err
 }
 
-// secretsIn decides on the suspects of a scan, and on the configuration of repos.
-func secretsIn(root string, found *findings, repos, granted []string) map[string]guard {
+// secretsIn decides on the suspects of a scan, and on the configuration of its repositories.
+func secretsIn(root string, found *findings, granted []string) map[string]guard {
 	// A grant of the tree, or of a folder above it, does not name its secrets.
 	granted = slices.DeleteFunc(slices.Clone(granted), func(path string) bool { return policy.Within(root, path) })
 	secrecy, ledTo := map[string]policy.Secrecy{}, map[string]string{}
@@ -132,6 +122,17 @@ func secretsIn(root string, found *findings, repos, granted []string) map[string
 	secrets := slices.DeleteFunc(slices.Collect(maps.Keys(secrecy)), func(path string) bool { return secrecy[path] == policy.Credentials })
 	for _, path := range tracked(hostFiles{}, secrets, found.worktrees) {
 		delete(secrecy, path)
+	}
+	var repos []string
+	if len(found.worktrees) == 0 && git.IsDir(hostFiles{}, root) {
+		repos = []string{root}
+	}
+	for _, worktree := range found.worktrees {
+		if dir := worktree + "/.git"; lstat(dir).isDir() {
+			repos = append(repos, dir)
+		} else if dir = gitDirOf(worktree); policy.Within(dir, root) {
+			repos = append(repos, dir)
+		}
 	}
 	for _, dir := range repos {
 		for _, path := range gitConfigs(dir) {

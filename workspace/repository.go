@@ -38,6 +38,8 @@ func (r *review) checkRepositories() {
 		c := &repoChange{review: r, dir: dir, entries: groups[dir], before: git.Open(hostFiles{}, dir), after: git.Open(afterFiles{r}, dir)}
 		c.existed, c.exists = r.gitDirAt(dir).before, r.gitDirAt(dir).after
 		c.settleIndex()
+		c.dropLitter()
+		c.spareOtherWorktree()
 		c.checkHistory(groups)
 		if c.exists {
 			if err := c.checkCarried(groups); err != nil {
@@ -93,6 +95,34 @@ func (c *repoChange) settleIndex() {
 		e.Conflict = base == "" || base != e.Old.Staged
 	}
 	e.dropped = e.New.Staged != "" && (e.New.Staged == base || e.New.Staged == e.Old.Staged) && !c.isSplit()
+}
+
+// dropLitter leaves out the locks and temporary files of a git that died with the
+// cage, as its background maintenance does. They would jam the user's repository.
+func (c *repoChange) dropLitter() {
+	for _, e := range c.entries {
+		name, base := relative(e.path(), c.dir), filepath.Base(e.path())
+		temporary := policy.Within(name, "objects") && (strings.HasPrefix(base, "tmp_") || strings.HasPrefix(base, ".tmp-"))
+		if e.inGit() && !e.Old.exists() && e.New.isFile() && !e.Revert && (temporary || name == "gc.pid" || strings.HasSuffix(base, ".lock")) {
+			e.dropped = true
+		}
+	}
+}
+
+// spareOtherWorktree looks after a work tree that the cage does not see, and whose
+// git directory it can write.
+func (c *repoChange) spareOtherWorktree() {
+	worktree := worktreeOf(hostFiles{}, c.before)
+	if !c.existed || worktree == "" || c.dir == c.repo || c.staged(worktree) || gitDirOf(worktree) != c.dir {
+		return
+	}
+	if !c.exists && c.before.Common != c.dir && c.gitDirAt(c.before.Common).after {
+		for _, e := range c.entries { // git gc took it for gone, and pruned it
+			e.dropped = true
+		}
+	} else if e := c.changed(c.dir + "/index"); e != nil && c.exists {
+		e.raise(gitControl) // it says which of that tree's secret files are hidden
+	}
 }
 
 // isSplit reports whether the old index may need a shared one that the run removed.

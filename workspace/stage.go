@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
-	"cagerun/workspace/git"
 )
 
 // Options describe one run. All paths are absolute and free of links.
@@ -113,9 +112,8 @@ func newStage(o Options) (*Stage, error) {
 func (s *Stage) open() error {
 	s.network = len(s.Policy.Allow)+len(s.Policy.Secrets) > 0
 	if s.Root != "" {
-		if dir, ok := git.Locate(hostFiles{}, s.Root); ok {
-			s.repo = dir
-			s.index, _ = openRegular(dir + "/index") // a new repository has none
+		if s.repo = gitDirOf(s.Root); s.repo != "" {
+			s.index, _ = openRegular(s.repo + "/index") // a new repository has none
 		}
 		if err := s.readProject(); err != nil {
 			return err

@@ -128,12 +128,27 @@ func (s *Stage) outsideGitDir() string {
 	repo := git.Open(hostFiles{}, s.repo)
 	linked := repo.Common != repo.Dir
 	switch {
+	case policy.WithinAny(repo.Common, s.Policy.AllowWrite):
+		return ""
 	case worktreeOf(hostFiles{}, repo) != s.Root, linked && filepath.Dir(repo.Dir) != repo.Common+"/worktrees",
 		!git.IsDir(hostFiles{}, repo.Common), policy.Within(s.Home, repo.Common), policy.WithinAny(repo.Common, s.Private):
 		s.Warn("git will not work in the cage: " + policy.Quote(s.repo) + " does not name this directory as its work tree; grant it with --allow-write")
 		return ""
 	}
 	return repo.Common
+}
+
+// gitDirOf gives the git directory of a work tree of the host, or "". A .git that
+// is a link counts only if it stays in the work tree.
+func gitDirOf(worktree string) string {
+	dir, ok := git.Locate(hostFiles{}, worktree)
+	if !ok {
+		chain := routes(worktree + "/.git")
+		if dir = chain[len(chain)-1]; !policy.Within(dir, worktree) || !git.IsDir(hostFiles{}, dir) {
+			return ""
+		}
+	}
+	return dir
 }
 
 // worktreeOf gives the work tree that a git directory claims; "" is none.

@@ -90,6 +90,28 @@ func TestKillsLoseNothing(t *testing.T) {
 	})
 }
 
+func TestLongApplyShowsProgressOnATerminal(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.sh("mkdir many; cd many; seq 3000 | xargs touch", "--hold").passed()
+		// Stopping it makes the apply long on any machine, provided that the stop comes in time.
+		for range 20 {
+			events := h.watchEvents(".")
+			p := h.startPTY(h.command("cagerun", "approve", "last"))
+			for events() == "" && !p.ended() {
+				time.Sleep(100 * time.Microsecond)
+			}
+			_ = p.Cmd.Process.Signal(syscall.SIGSTOP)
+			time.Sleep(400 * time.Millisecond)
+			_ = p.Cmd.Process.Signal(syscall.SIGCONT)
+			if strings.Contains(p.wait().status(0).stdoutHas("applied 3000 changes").Stdout, "moving changes: ") {
+				return
+			}
+			h.cagerun("undo", "last").status(0).lacks("moving")
+		}
+		t.Error("no progress was shown")
+	})
+}
+
 // receipts lists the newest receipts.
 func (h *host) receipts() []receipt.Receipt {
 	h.t.Helper()

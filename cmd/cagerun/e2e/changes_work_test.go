@@ -67,6 +67,19 @@ func TestNewRepositoriesAndWorktreesLandOnTheHost(t *testing.T) {
 	})
 }
 
+func TestRepositoryOutlivesTheCagesLimitedView(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		h.prepare("git worktree add -q ../linked; git remote add origin https://ada:" + canary + "@git.test/a")
+		h.sh("git worktree prune; : >.git/index.lock", "--deny-read", "../linked").passed()
+		h.prepare("git -C ../linked status; git commit --allow-empty -qm unlocked")
+		h.cagerun("--deny-read", "..", "--", "true").status(2).stderrHas("would hide the workspace")
+
+		h.Dir = h.path("../linked")
+		h.sh("git remote -v").passed().stdoutHas("https://git.test/a")
+		h.sh("GIT_INDEX_FILE=$(git rev-parse --git-common-dir)/index git read-tree --empty").blocked(policy.GitControl)
+	})
+}
+
 func TestCheckoutKeepsItsCredentials(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		h.prepare("git remote add origin https://ada:" + canary + "@git.test/a; git config http.extraHeader 'Authorization: " + canary + "'")
