@@ -91,9 +91,11 @@ func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
 	for i, path := range pol.DenyRead {
 		pol.DenyRead[i] = p.Deny(path)
 	}
-	for _, path := range slices.Concat(pol.AllowRead, pol.AllowWrite) {
-		if err := p.checkGrant(path); err != nil {
-			return nil, err
+	for flag, paths := range map[string][]string{"--allow-read": pol.AllowRead, "--allow-write": pol.AllowWrite} {
+		for _, path := range paths {
+			if err := p.checkGrant(path); err != nil {
+				return nil, policy.Usagef("%s %s: %w", flag, policy.Quote(path), err)
+			}
 		}
 	}
 	p.addSystem()
@@ -173,9 +175,9 @@ func (p *Plan) checkGrant(typed string) error {
 	path := p.host.resolve(typed).path
 	switch {
 	case path == "/", path == "/dev", path == "/sys", policy.Within(path, "/proc"), policy.Within(path, bench):
-		return policy.Usagef("%s cannot be granted: the cage has its own; name the folders that the command needs", policy.Quote(typed))
+		return errors.New("the cage has its own; name the folders that the command needs")
 	case slices.ContainsFunc(p.Layout.Stores, func(s policy.Store) bool { return s.Own && policy.Within(path, s.Path) }):
-		return policy.Usagef("%s is cagerun's own, and no cage may have it; pass in a copy of what the command needs", policy.Quote(typed))
+		return errors.New("it is cagerun's own, and no cage may have it; pass in a copy of what the command needs")
 	}
 	return nil
 }
