@@ -24,17 +24,17 @@ func syntheticRange() netip.Prefix { return netip.MustParsePrefix("198.19.0.0/16
 // hostnameAddr is where the machine's own name leads inside the cage.
 func hostnameAddr() netip.Addr { return netip.MustParseAddr("127.0.1.1") }
 
-// Interface indexes in the filter namespace. The veth's differs from its peer's
-// because the kernel otherwise takes up to a second to notice their carrier
+// Interface indexes. That of the filter's veth differs from its peer's because
+// the kernel otherwise takes up to a second to notice their carrier
 // (linkwatch_urgent_event).
 const (
 	loopbackIndex = 1
 	filterIndex   = 100
 )
 
-// Attach links the cage's network namespace to the gateway. Only the first call
-// does anything; until then the cage has nothing but its loopback. The caller
-// may close the file afterwards.
+// Attach brings the cage's loopback up and links its network namespace to the
+// gateway. Only the first call does anything; until then the cage has no address
+// at all. The caller may close the file afterwards.
 func (g *Gateway) Attach(cageNetns *os.File) error {
 	g.attach.Do(func() {
 		g.connections, g.lookups, g.splices = make(tokens, connectionLimit()), make(tokens, maxLookups), make(tokens, maxSplices)
@@ -81,6 +81,10 @@ func (g *Gateway) build(cageNetns *os.File) error {
 		return fmt.Errorf("open netlink: %w", err)
 	}
 	defer cage.Close()
+	// First, so that local sockets work even if the kernel lacks what follows.
+	if err := cage.LinkSetUp(loopback()); err != nil {
+		return fmt.Errorf("bring its loopback up: %w", err)
+	}
 	if err := errors.Join(g.listenOnLoopback(), g.watchLoopback()); err != nil {
 		return err
 	}
@@ -104,6 +108,10 @@ func (g *Gateway) build(cageNetns *os.File) error {
 		return err
 	}
 	return g.servePublished(cageNetns)
+}
+
+func loopback() netlink.Link {
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}
 }
 
 func ipNet(addr netip.Addr, bits int) *net.IPNet {
@@ -134,7 +142,7 @@ func link(filter, cage *netlink.Handle, cageNetns *os.File) error {
 		cage.LinkSetARPOff(far),
 		filter.LinkSetUp(near),
 		cage.LinkSetUp(far),
-		filter.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}),
+		filter.LinkSetUp(loopback()),
 		filter.AddrAdd(near, &netlink.Addr{IPNet: ipNet(resolverAddr().Addr(), linkBits)}),
 		filter.RouteAdd(&netlink.Route{Dst: ipNet(netip.IPv4Unspecified(), 0), LinkIndex: loopbackIndex, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST}),
 		cage.AddrAdd(far, &netlink.Addr{IPNet: ipNet(cageAddr(), linkBits)}),

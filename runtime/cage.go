@@ -120,7 +120,6 @@ func cageConfig(id identity, name string) *configs.Config {
 		},
 		UIDMappings: []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageUID), Size: 1}},
 		GIDMappings: []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageGID), Size: 1}},
-		Networks:    []*configs.Network{{Type: "loopback"}},
 		Umask:       &id.umask, NoNewKeyring: true, // the command leaves the keyring itself
 		RootlessEUID: !id.root(), RootlessCgroups: true,
 		// The limits go on a leaf that holds only the command. This cgroup is never made.
