@@ -66,8 +66,9 @@ type Layout struct {
 	// OnHost reports whether a path exists outside the cage; nil means that none does.
 	OnHost func(path string) bool
 
-	homeListed atomic.Bool
-	programs   sync.Map // name to struct{}: the tools that have run
+	hiddenLater sync.Map // path to struct{}
+	homeListed  atomic.Bool
+	programs    sync.Map // name to struct{}: the tools that have run
 }
 
 // Ran tells the layout of a command line, so that it knows whose dot files are
@@ -83,9 +84,18 @@ func (l *Layout) Ran(argv []string) {
 	}
 }
 
+// Hide adds a secret file of a live workspace, at any time.
+func (l *Layout) Hide(path string) { l.hiddenLater.Store(path, struct{}{}) }
+
+// IsHidden reports whether path is one of the workspace's secret files.
+func (l *Layout) IsHidden(path string) bool {
+	_, later := l.hiddenLater.Load(path)
+	return later || slices.Contains(l.Hidden, path)
+}
+
 // Ordinary reports, quickly, that Judge would have nothing to say of an access.
 func (l *Layout) Ordinary(op Op, path string) bool {
-	if l.store(path) != nil || WithinAny(path, l.Denied) || slices.Contains(l.Hidden, path) {
+	if l.store(path) != nil || WithinAny(path, l.Denied) || l.IsHidden(path) {
 		return false
 	}
 	if deepest(path, l.Writable) > deepest(path, l.Readable) {
@@ -108,7 +118,7 @@ func (l *Layout) Judge(a Access) Ruling {
 		return l.judgeStore(a, store)
 	case l.inGuessedStore(a.Path):
 		return Ruling{Rule: SecretPathRead}
-	case slices.Contains(l.Hidden, a.Path):
+	case l.IsHidden(a.Path):
 		if a.Op != Read {
 			return Ruling{} // its name is no secret, and a change to it is judged as a change
 		}

@@ -37,7 +37,12 @@ type Policy struct {
 	Pids    int64         `json:"pids,omitempty"`
 	Disk    int64         `json:"disk_bytes,omitempty"`
 
-	Hold          bool     `json:"hold,omitempty"`
+	Hold bool `json:"hold,omitempty"`
+	Live bool `json:"live,omitempty"`
+	// ContestLimit, if not nil, replaces the project's.
+	ContestLimit *int `json:"contest_limit,omitempty"`
+	// LastingHome names the folders of the home that the cage keeps between runs.
+	LastingHome   []string `json:"lasting_home,omitempty"`
 	LockDeps      bool     `json:"lock_deps,omitempty"`
 	AllowOnly     []string `json:"allow_only,omitempty"`
 	AllowOverride []string `json:"allow_override,omitempty"`

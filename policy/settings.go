@@ -44,6 +44,8 @@ func Settings() []Setting {
 		scalar("disk", "SIZE", "limit what the command may write, such as 5g", parseSize, func(p *Policy) *int64 { return &p.Disk }),
 
 		scalar("hold", "", "keep changes waiting for approve, even when PASSED", parseSwitch, func(p *Policy) *bool { return &p.Hold }),
+		scalar("live", "", "let changes go straight to the tree; only protected ones are kept out", parseSwitch, func(p *Policy) *bool { return &p.Live }),
+		scalar("contest-limit", "N", "under --live, halt the command after N restores of one path; 0 never halts", parseContestLimit, func(p *Policy) **int { return &p.ContestLimit }),
 		scalar("lock-deps", "", "freeze lockfiles and dependency manifests", parseSwitch, func(p *Policy) *bool { return &p.LockDeps }),
 		list("allow-only", "GLOB", "revert changes outside GLOB", func(p *Policy) *[]string { return &p.AllowOnly }),
 		list("allow-override", "PATH", "keep changes to one protected path, and announce it", func(p *Policy) *[]string { return &p.AllowOverride }),
@@ -122,6 +124,14 @@ func parsePids(s string) (int64, error) {
 		return 0, fmt.Errorf("give a whole number from 1 to %d", pidMax)
 	}
 	return n, nil
+}
+
+func parseContestLimit(s string) (*int, error) {
+	n, err := strconv.Atoi(s)
+	if err != nil || n < 0 {
+		return nil, errors.New("give a whole number, 0 or more")
+	}
+	return &n, nil
 }
 
 // Anchor makes the granted and denied paths absolute: "~" is home, and a

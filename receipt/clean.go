@@ -63,7 +63,7 @@ func (r *Receipt) clean(x *Redactor) {
 func lists(p *policy.Policy) []*[]string {
 	return []*[]string{
 		&p.AllowRead, &p.AllowWrite, &p.DenyRead, &p.Env, &p.AllowCommand,
-		&p.Allow, &p.Deny, &p.Publish, &p.Secrets, &p.AllowOnly, &p.AllowOverride,
+		&p.Allow, &p.Deny, &p.Publish, &p.Secrets, &p.AllowOnly, &p.AllowOverride, &p.LastingHome,
 	}
 }
 

@@ -118,6 +118,7 @@ const (
 	Signalled   Reason = "signal"
 	TimedOut    Reason = "timeout"
 	OutOfMemory Reason = "out_of_memory"
+	Halted      Reason = "halted"
 	Interrupted Reason = "interrupted"
 )
 
@@ -190,7 +191,7 @@ type Tier struct {
 	Witness   string `json:"witness"`   // tripwire, syscalls or tripwire_only
 	Limits    string `json:"limits"`    // cgroup2, cgroup1 or watchdog
 	Disk      string `json:"disk"`      // watchdog
-	Workspace string `json:"workspace"` // staged, copy, scratch or none
+	Workspace string `json:"workspace"` // staged, live, copy, scratch or none
 	Rootless  bool   `json:"rootless"`
 }
 

@@ -40,6 +40,8 @@ type Root struct {
 	View  *View
 	// PTS is the cage's own pseudo-terminal filesystem.
 	PTS int
+	// Live is nil unless the cage can write straight to the host.
+	Live *Live
 }
 
 type builder struct {

@@ -57,6 +57,8 @@ type Tree struct {
 	Lower       []string
 	Upper, Work string
 	Bind        string
+	// Live is a folder or file of the host to show as it is, in place of all else.
+	Live string
 	// Copy gives a private copy to bind when the layers cannot be mounted.
 	Copy func() (string, error)
 	// Mounted receives the overlay, outside the cage and without covers.

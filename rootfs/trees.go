@@ -164,6 +164,9 @@ func (b *builder) split(path string) error {
 // and never the real tree.
 func (b *builder) mountTree(path string, e entry) error {
 	t := e.tree
+	if t.Live != "" {
+		return b.mountLive(path, t.Live, e.dir)
+	}
 	if t.Bind == "" {
 		err := b.overlayTree(path, t)
 		if err == nil {

@@ -20,6 +20,7 @@ type Result struct {
 // cagerun's exit statuses for a run.
 const (
 	StatusBlocked = 3
+	StatusHalted  = 4
 	StatusHeld    = 5
 	StatusTimeout = 124
 	StatusMemory  = 137
@@ -28,6 +29,8 @@ const (
 // Status gives cagerun's exit status for the run.
 func (r *Result) Status() int {
 	switch rec := r.Receipt; {
+	case rec.Exit.Reason == receipt.Halted:
+		return StatusHalted
 	case rec.Stamp.Worse(policy.Held):
 		return StatusBlocked
 	case rec.Exit.Reason == receipt.TimedOut:
@@ -114,7 +117,7 @@ func (e *ending) exit() (receipt.Exit, int) {
 	} else {
 		exit.Code = &own
 	}
-	if e.limit == receipt.TimedOut || e.limit == receipt.OutOfMemory {
+	if e.limit == receipt.TimedOut || e.limit == receipt.OutOfMemory || e.limit == receipt.Halted {
 		exit.Reason = e.limit
 	}
 	return exit, own

@@ -73,6 +73,7 @@ type run struct {
 	log      func() (*receipt.Log, error)
 	signals  func() <-chan os.Signal
 	staging  *staging
+	live     *live // nil unless the cage can write straight to the host
 	network  *network
 	tripwire *rootfs.Tripwire // nil without /dev/fuse
 	layout   *policy.Layout

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 
@@ -63,11 +64,11 @@ func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
 			}
 		}
 		dir := true
-		if info, err := os.Stat(t.Bind); err == nil {
+		if info, err := os.Stat(cmp.Or(t.Bind, t.Live)); err == nil {
 			dir = info.IsDir()
 		}
 		plan.Stage(t.Path, dir, &rootfs.Tree{
-			Lower: t.Lower, Upper: t.Upper, Work: t.Work, Bind: t.Bind,
+			Lower: t.Lower, Upper: t.Upper, Work: t.Work, Bind: t.Bind, Live: t.Live,
 			Mounted: func(dir *os.File) { stage.Mounted(i, dir) },
 			Copy: func() (string, error) {
 				copied, err := stage.Copy(i)

@@ -29,6 +29,9 @@ func (r *run) start() (err error) {
 	if err != nil {
 		return err
 	}
+	if r.live, err = r.openLive(root); err != nil {
+		return err
+	}
 	if command.Ruleset, err = root.Ruleset(r.programs); err != nil {
 		return err
 	}
@@ -76,6 +79,9 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 		return nil, nil, err
 	}
 	if r.network, err = r.openNetwork(plan); err != nil {
+		return nil, nil, err
+	}
+	if err := r.planLive(plan); err != nil {
 		return nil, nil, err
 	}
 	if r.staging, err = r.openStaging(plan); err != nil {
@@ -144,10 +150,10 @@ func (r *run) mountAll(steps []rootfs.Step) error {
 // confine adds the filter and the limits to the command, and has init assemble
 // the root and enter it.
 func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
-	profile := seccomp.Profile{TrapReads: r.tripwire == nil, Root: r.id.root()}
+	profile := seccomp.Profile{TrapReads: r.tripwire == nil, Root: r.id.root(), Direct: r.live != nil, StreamsOnly: r.live != nil && r.live.connects}
 	// The one listener that a process may have can be taken only if a filter is there already.
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
-	mayBeUnwitnessed := mode == unix.SECCOMP_MODE_FILTER && r.tripwire != nil
+	mayBeUnwitnessed := mode == unix.SECCOMP_MODE_FILTER && r.tripwire != nil && r.live == nil
 	if err := r.filter(command, profile, mayBeUnwitnessed); err != nil {
 		return err
 	}
@@ -175,6 +181,9 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 		return err
 	}
 	if err := r.mountAll(steps); err != nil {
+		return err
+	}
+	if err := r.live.startGuard(); err != nil {
 		return err
 	}
 	if err := r.cage.Send(wire.Message{Kind: wire.Enter, Fields: []string{rootfs.NewRoot}}); err != nil {

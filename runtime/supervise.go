@@ -59,6 +59,8 @@ func (r *run) supervise(ctx context.Context) error {
 			r.forward(s)
 		case <-r.timeout:
 			r.hitLimit(policy.TimeLimit)
+		case <-r.live.contested():
+			r.halt()
 		case <-look.C:
 			look.Reset(r.checkUsage())
 		case <-disk.C:

@@ -63,7 +63,7 @@ func (r *run) Missed(pid int, path string) rootfs.Answer {
 
 // Touched implements rootfs.Watcher.
 func (r *run) Touched(pid int, op policy.Op, path string) {
-	if r.isInit(pid) || op == policy.Peek && slices.Contains(r.layout.Hidden, path) {
+	if r.isInit(pid) || op == policy.Peek && r.layout.IsHidden(path) {
 		return
 	}
 	if op == policy.Peek {

@@ -57,7 +57,7 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		return seccomp.Answer{First: r.network.pending()}
 	case seccomp.Connect:
 		r.connecting(c)
-		return seccomp.Answer{}
+		return r.live.connect(c)
 	case seccomp.Allocate:
 		return r.allocating(c.Args[1], int64(c.Args[3]))
 	case seccomp.Exec:
@@ -65,13 +65,17 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown:
 	}
 	paths := c.Paths()
-	if r.tripwire != nil && len(paths) > 0 && !changes(paths) {
+	if r.live == nil && r.tripwire != nil && len(paths) > 0 && !changes(paths) {
 		return seccomp.Answer{} // the tripwire hears of it, if it is a miss
 	}
+	var places []rootfs.Place
 	// A root with one id cannot give a file away, but archivers insist.
 	answer := seccomp.Answer{Skip: c.Action() == seccomp.Chown && r.id.root() && c.ForeignOwner()}
 	for _, p := range paths {
 		place := r.view.Resolve(c.PID, p.Name, p.Follow)
+		if r.live != nil {
+			places = append(places, place)
+		}
 		if p.Op == policy.Mkdir && (place.Exists || r.layout.LeadsIn(place.Path)) {
 			continue // mkdir -p tries every folder on the way
 		}
@@ -81,6 +85,9 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		}
 		if p.Op == policy.Delete && c.Action() == seccomp.Touch && r.tripwire.Needs(place.Path) {
 			answer.Skip = true // made anew, the folder would hide the tripwire from all below it
+		}
+		if r.Policy.Live {
+			continue // under a cover lies the real file
 		}
 		if p.Op.Changes() && slices.Contains(r.layout.Hidden, place.Path) {
 			if p.AlsoReads {
@@ -92,7 +99,7 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 			r.staging.before(c, p.Op, &place, &answer)
 		}
 	}
-	return answer
+	return r.live.before(c, paths, places, answer)
 }
 
 func changes(paths []seccomp.Path) bool {

@@ -22,6 +22,8 @@ type Answer struct {
 	// First is slow work to finish before the call goes on. It runs
 	// beside the listener, so that other callers do not wait.
 	First []func()
+	// Instead runs after First, and its result is the call's, which never runs.
+	Instead func() unix.Errno
 }
 
 // A Witness hears of trapped calls, one at a time, while their callers wait.
@@ -107,10 +109,13 @@ func (l *Listener) handle(n *notification) bool {
 	}
 	l.couple(n.pid)
 	answer := l.answer(n)
-	if id := n.id; len(answer.First) > 0 {
+	if id := n.id; len(answer.First) > 0 || answer.Instead != nil {
 		go func() {
 			for _, work := range answer.First {
 				work()
+			}
+			if answer.Instead != nil {
+				answer.Errno, answer.Skip = answer.Instead(), true
 			}
 			l.respond(id, answer)
 		}()

@@ -21,6 +21,9 @@ type Profile struct {
 	PinnedCPUs bool
 	// Root traps fchown: a root that holds one id must still unpack archives.
 	Root bool
+	// Direct refuses fchmod with a setuid or setgid bit, and StreamsOnly then also
+	// Unix datagram sockets. Both need a listener that refuses the rest.
+	Direct, StreamsOnly bool
 }
 
 // A rule is one line of the filter.
@@ -79,7 +82,7 @@ func (p Profile) rules() []rule {
 	if p.PinnedCPUs {
 		affinity.action = fail(unix.EPERM)
 	}
-	return slices.Concat(rules, []rule{affinity}, p.witnessRules())
+	return p.directRules(slices.Concat(rules, []rule{affinity}, p.witnessRules()))
 }
 
 func (p Profile) witnessRules() []rule {

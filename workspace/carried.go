@@ -195,9 +195,9 @@ func (g *cargo) checkRefs() error {
 	if err != nil {
 		return err
 	}
-	before := git.Open(hostFiles{}, g.after.Common)
+	before := git.Open(g.filesAtStart(), g.after.Common)
 	if g.existed {
-		before = git.Open(hostFiles{}, g.dir)
+		before = git.Open(g.filesAtStart(), g.dir)
 	}
 	defer before.Close()
 	was, err := before.Refs()

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"math"
 	"os"
 	"strings"
@@ -24,6 +25,8 @@ type meter struct {
 	allocated int64
 	nextCount time.Time
 	procDir   string
+	// drive is a folder on the drive that the command writes to.
+	drive string
 }
 
 type space struct{ free, total, freeFiles, totalFiles int64 }
@@ -50,7 +53,8 @@ func (s space) low(more int64) bool {
 func (m *meter) start(dir string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.atStart = spaceAt(dir)
+	m.drive = cmp.Or(m.drive, dir)
+	m.atStart = spaceAt(m.drive)
 	m.atCount, m.nextCount = m.atStart, time.Now().Add(time.Second)
 }
 
@@ -74,7 +78,7 @@ func (s *Stage) DiskUsed(procDir string) (used int64, lowOnSpace bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.procDir = procDir
-	now := spaceAt(s.dir)
+	now := spaceAt(m.drive)
 	// The clock is for when others free space as fast as the command takes it.
 	if s.overLimit(m.used+max(now.lostSince(m.atCount), m.allocated)) || now != m.atCount && time.Now().After(m.nextCount) {
 		s.count(now)
@@ -93,7 +97,7 @@ func (s *Stage) MayAllocate(size int64) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	size = min(size, math.MaxInt64/4)
-	now := spaceAt(s.dir)
+	now := spaceAt(m.drive)
 	if s.overLimit(m.used + m.allocated + size) {
 		s.count(now)
 	}
@@ -109,7 +113,7 @@ func (s *Stage) overLimit(size int64) bool { return s.DiskLimit > 0 && size > s.
 // count measures, and spends at most a fiftieth of the time on doing so unasked.
 func (s *Stage) count(now space) {
 	m, began := &s.meter, time.Now()
-	used, seen := -m.copies, map[fileID]bool{}
+	used, seen := s.live.grown()-m.copies, map[fileID]bool{}
 	for _, t := range s.trees {
 		walk(s.upper(t), func(_ string, n node) bool {
 			if seen[n.id()] {

@@ -29,6 +29,8 @@ type entry struct {
 	// file. That alone does not make a run one with changes.
 	incidental bool
 	dropped    bool
+	// lies and lay are where the new and the old side are in a live run.
+	lies, lay string
 }
 
 func (e *entry) path() string { return string(e.Path) }

@@ -38,6 +38,9 @@ type Result struct {
 func (s *Stage) Finish(end Ending) (Result, error) {
 	defer s.Close()
 	s.releaseMounts()
+	if s.live != nil {
+		return s.live.finish(end.Leaks)
+	}
 	if s.untouched() {
 		return Result{}, nil
 	}
@@ -166,6 +169,10 @@ func (r *review) store(outcome state, cachesWait bool) (*Changes, error) {
 		}
 	}
 	c.keepForDiff()
+	return r.publish(c)
+}
+
+func (r *review) publish(c *Changes) (*Changes, error) {
 	// The mover syncs both, if it will displace anything.
 	if err := errors.Join(writeJSON(c.dir+"/plan.json", c.plan, false), c.saveJournal(false)); err != nil {
 		return nil, err
@@ -304,6 +311,9 @@ func Recover(o Options) (Result, error) {
 	r, err := s.loadRecord()
 	if r == nil || err != nil {
 		return Result{}, err
+	}
+	if r.Live {
+		return s.recoverLive()
 	}
 	if r.Secrets && !s.untouched() {
 		s.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: "its changes were not searched for the secrets that it was granted"})

@@ -72,7 +72,15 @@ func (s *Stage) survey(t *tree) error {
 	}
 	// An idmapped mount maps one owner, and what belongs to others cannot be changed through it.
 	t.copied = t.submount || s.Owner != nil && len(t.foreign) > 0
-	for path, g := range secretsIn(t.path, &t.findings, s.Policy.AllowRead) {
+	secrets := secretsIn(t.path, &t.findings, s.Policy.AllowRead)
+	if len(t.suspects) > 0 {
+		for _, path := range hiddenBefore(s.StateDir, t) {
+			if !slices.ContainsFunc(s.Policy.AllowRead, func(grant string) bool { return policy.Within(path, grant) && !policy.Within(t.path, grant) }) {
+				secrets[path] = guardHidden
+			}
+		}
+	}
+	for path, g := range secrets {
 		if s.guardOf(path, t.path) == "" && !slices.Contains(s.Policy.AllowWrite, path) {
 			s.guards[path] = g
 			if g == guardHidden {

@@ -29,20 +29,9 @@ func (r *review) classify() error {
 		if e.dropped || e.explained || !policy.Within(path, t.path) { // the last: a folder above a new grant
 			continue
 		}
-		name := t.ruleName(path)
-		if holder, _, inGit := policy.CutGitDir(name); !inGit && name != "." {
-			e.raise(t.rules.Classify(name, e.pathKind(), func() bool { return r.ignored(t, path, e.isDir()) }))
-		} else if inGit {
-			e.raise(r.classifyInGit(e, t, name, holder))
-		}
-		r.classifyByWay(e, path, e.pathKind())
-		if e.Revert && r.isSecondCheckout(e) {
-			e.Class = policy.Class{}
-		}
-		if err := r.checkGitControl(e); err != nil {
+		if err := r.classifyEntry(e); err != nil {
 			return err
 		}
-		e.raise(e.Guard.class())
 		e.dropped = e.Quiet && e.Revert && e.Old.exists() && e.New.exists()
 		// What made way for a reverted link or file stays too. Its entries come just before.
 		for j := i - 1; e.Revert && !e.isDir() && j >= 0 && policy.Within(r.entries[j].path(), path); j-- {
@@ -51,6 +40,25 @@ func (r *review) classify() error {
 			}
 		}
 	}
+	return nil
+}
+
+func (r *review) classifyEntry(e *entry) error {
+	t, path := r.trees[e.Tree], e.path()
+	name := t.ruleName(path)
+	if holder, _, inGit := policy.CutGitDir(name); !inGit && name != "." {
+		e.raise(t.rules.Classify(name, e.pathKind(), func() bool { return r.ignored(t, path, e.isDir()) }))
+	} else if inGit {
+		e.raise(r.classifyInGit(e, t, name, holder))
+	}
+	r.classifyByWay(e, path, e.pathKind())
+	if e.Revert && r.isSecondCheckout(e) {
+		e.Class = policy.Class{}
+	}
+	if err := r.checkGitControl(e); err != nil {
+		return err
+	}
+	e.raise(e.Guard.class())
 	return nil
 }
 

@@ -18,6 +18,7 @@ type record struct {
 	Project   []byte   `json:"project"`
 	LockDeps  bool     `json:"lock_deps"`
 	AllowOnly []string `json:"allow_only"`
+	Live      bool     `json:"live,omitempty"`
 	Network   bool     `json:"network"`
 	// Secrets says that the layers may hold a granted secret.
 	Secrets   bool          `json:"secrets"`
@@ -51,7 +52,7 @@ func (s *Stage) treeRecords() []treeRecord {
 func (s *Stage) saveRecord() error {
 	r := record{
 		Schema: stageSchema, Root: exact(s.Root), Repo: exact(s.repo), Began: s.began, Project: s.project,
-		LockDeps: s.Policy.LockDeps, AllowOnly: s.Policy.AllowOnly, Network: s.network, Secrets: len(s.Policy.Secrets) > 0,
+		Live: s.Policy.Live, LockDeps: s.Policy.LockDeps, AllowOnly: s.Policy.AllowOnly, Network: s.network, Secrets: len(s.Policy.Secrets) > 0,
 		Overrides: convert[exact](s.overrides), Owner: s.Owner, Trees: s.treeRecords(),
 	}
 	for path, g := range s.guards {

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -35,7 +36,7 @@ func (r *review) checkRepositories() {
 		}
 	}
 	for _, dir := range slices.Sorted(maps.Keys(groups)) {
-		c := &repoChange{review: r, dir: dir, entries: groups[dir], before: git.Open(hostFiles{}, dir), after: git.Open(afterFiles{r}, dir)}
+		c := &repoChange{review: r, dir: dir, entries: groups[dir], before: git.Open(r.filesAtStart(), dir), after: git.Open(afterFiles{r}, dir)}
 		c.existed, c.exists = r.gitDirAt(dir).before, r.gitDirAt(dir).after
 		c.settleIndex()
 		c.dropLitter()
@@ -88,7 +89,7 @@ func (c *repoChange) settleIndex() {
 		return
 	}
 	e.New.Staged = stagedAt(c.after, c.source(e))
-	e.Old.Staged = stagedAt(c.before, e.path())
+	e.Old.Staged = stagedAt(c.before, cmp.Or(e.lay, e.path()))
 	base := e.Old.Staged
 	if e.Conflict && c.dir == c.repo && c.index != nil {
 		base = stagedDigest(c.before, c.index)

@@ -10,6 +10,7 @@ import (
 
 	"cagerun/policy"
 	"cagerun/receipt"
+	"cagerun/workspace/git"
 )
 
 // A review lists and judges what a dead cage left in its layers.
@@ -31,6 +32,8 @@ type review struct {
 	aliases  []alias
 	// controls are the paths outside git directories that git runs or obeys.
 	controls []string
+	// earlier shows the trees before a live run, which the host's files no longer do.
+	earlier git.Files
 }
 
 func (r *review) find(rule policy.Rule, target string) {
@@ -46,8 +49,19 @@ func (r *review) report(f policy.Finding) {
 }
 
 func (r *review) source(e *entry) string {
+	if e.lies != "" {
+		return e.lies
+	}
 	t := r.trees[e.Tree]
 	return t.inLayer(r.upper(t), e.path())
+}
+
+// filesAtStart shows the trees without the command's changes.
+func (r *review) filesAtStart() git.Files {
+	if r.earlier != nil {
+		return r.earlier
+	}
+	return hostFiles{}
 }
 
 // run fills r.entries and reports the findings on them.

@@ -52,6 +52,8 @@ type Tree struct {
 	Lower       []string
 	Upper, Work string
 	Bind        string
+	// Live is Path when the cage gets the real tree; Guard then protects it.
+	Live string
 	// Hidden are secret files. Each is empty already, and needs a witnessed cover.
 	Hidden []string
 	// Missing marks a granted path that the host lacks. Bind is then a guess at
@@ -82,6 +84,8 @@ type Stage struct {
 
 	copyUp sync.Mutex // one repair of the overlay at a time
 	meter  meter
+	// live is nil until Guard, and in a staged run.
+	live *Live
 }
 
 // Open checks the project's rules and prepares the layers. What the user must
@@ -155,6 +159,8 @@ func (s *Stage) prepare(t *tree) error {
 	switch {
 	case t.role == roleCache:
 		return s.prepareCache(t)
+	case s.Policy.Live:
+		return s.prepareLive(t)
 	case t.copied:
 		return s.makeCopy(t)
 	}
@@ -196,6 +202,9 @@ func (s *Stage) Trees() []Tree {
 }
 
 func (s *Stage) describe(t *tree) Tree {
+	if s.Policy.Live && t.role != roleCache {
+		return Tree{Path: t.path, Live: t.path}
+	}
 	out := Tree{Path: t.path, Hidden: t.hidden, Missing: t.role == roleGrant && t.invented}
 	if t.copied {
 		out.Bind = t.inLayer(s.upper(t), t.path)
@@ -236,6 +245,9 @@ func (s *Stage) Tier() string {
 		if t.role == roleCache {
 			continue
 		}
+		if s.Policy.Live {
+			return "live"
+		}
 		if t.copied && t.base == t.path {
 			return "copy"
 		}
@@ -246,6 +258,7 @@ func (s *Stage) Tier() string {
 
 // Close releases the stage's descriptors. It may be called more than once.
 func (s *Stage) Close() {
+	s.live.stop()
 	s.releaseMounts()
 	for _, t := range s.trees {
 		closeFile(&t.inUse)

@@ -115,11 +115,17 @@ func changeSummary(r *receipt.Receipt) string {
 			summary += fmt.Sprintf(", %d %s", counts[outcome], outcome)
 		}
 	}
+	if summary == "" && r.Tier.Workspace == "live" && r.Stamp != policy.Passed {
+		return "changes: none; live, so only protected changes were kept out"
+	}
 	if summary == "" {
 		return ""
 	}
 	if r.Dropped.Changes > 0 {
 		summary += fmt.Sprintf(" and %d more", r.Dropped.Changes)
+	}
+	if r.Tier.Workspace == "live" {
+		summary += "; live, so only protected changes were kept out"
 	}
 	switch {
 	case counts[receipt.Held] > 0:

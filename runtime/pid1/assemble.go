@@ -22,6 +22,8 @@ func assemble(conn *wire.Conn, m wire.Message) error {
 		err = unix.Mount("cage", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV, m.Text(1))
 	case m.Kind == wire.Enter:
 		err = enter(conn, target)
+	case m.Kind == wire.Pin:
+		answer(m)
 	default:
 		return fmt.Errorf("unexpected message %d", m.Kind)
 	}

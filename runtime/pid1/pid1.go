@@ -120,6 +120,10 @@ func obey(conn *wire.Conn, pid int) {
 		case wire.Uncover:
 			_ = unix.Unmount(m.Text(0), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 			_ = conn.Send(wire.Message{Kind: wire.Uncovered})
+		case wire.Pin:
+			answer(m)
+		case wire.Connect:
+			go answer(m) // it may wait for the peer
 		default:
 			os.Exit(1)
 		}

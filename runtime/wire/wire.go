@@ -27,6 +27,10 @@ const (
 	Signal                    // signal number, 1 for the command's whole group
 	Uncover                   // path in the cage
 	SignalAll                 // signal number, for every process of the cage
+
+	// The last descriptor of these is a pipe, which gets the errno as one byte.
+	Pin     // source, target, mount attributes; the folder of each
+	Connect // address, where its path leads, the cage's own device; the socket
 )
 
 // From init. The command never holds the socket.

@@ -1,0 +1,232 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+	"cagerun/runtime/wire"
+	"cagerun/seccomp"
+	"cagerun/workspace"
+)
+
+// live does for a cage that writes straight to the host what an overlay does for
+// any other. The methods that the witness calls work on nil.
+type live struct {
+	run    *run
+	mounts *rootfs.Live
+	// guard is nil if only a lasting home is the host's.
+	guard *workspace.Live
+	// connects is set where Landlock cannot refuse the host's sockets.
+	connects  bool
+	ownDevice string
+}
+
+// haltPatience is how long a halted command gets to end by itself.
+const haltPatience = 2 * time.Second
+
+// planLive settles whether the run is live, and adds its lasting home.
+func (r *run) planLive(plan *rootfs.Plan) error {
+	pol := &r.Policy
+	if r.NeverApply || r.Scratch != nil {
+		pol.Live, pol.LastingHome = false, nil
+	}
+	if pol.Live && pol.Hold {
+		return policy.Usagef("--hold and --live exclude each other; if a profile sets one, turn it off with --live=false or --hold=false")
+	}
+	for _, name := range pol.LastingHome {
+		dir := filepath.Join(r.StateDir, "homes", name)
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return fmt.Errorf("create the lasting home: %w", err)
+		}
+		plan.Lasting(name, dir)
+	}
+	if pol.Live {
+		_, _ = r.log() // a crashed run's protected files leave the tree before they can be pinned
+	}
+	return nil
+}
+
+func (r *run) openLive(root *rootfs.Root) (*live, error) {
+	if root.Live == nil {
+		return nil, nil //nolint:nilnil // nothing is live
+	}
+	device, err := rootfs.OwnDevice()
+	if err != nil {
+		return nil, err
+	}
+	return &live{run: r, mounts: root.Live, connects: !rootfs.LandlockHasSockets(), ownDevice: strconv.FormatUint(device, 10)}, nil
+}
+
+// startGuard pins what is protected, once init has been sent the trees.
+func (l *live) startGuard() (err error) {
+	if l != nil {
+		l.guard, err = l.run.staging.stage.Guard(l)
+	}
+	return err
+}
+
+// ask has init do something, and gives its errno.
+func (l *live) ask(m wire.Message) error {
+	reply, lent, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer reply.Close()
+	m.Files = append(m.Files, int(lent.Fd()))
+	var errno [1]byte
+	if err = errors.Join(l.run.cage.Send(m), lent.Close()); err == nil {
+		_, err = reply.Read(errno[:])
+	}
+	if err != nil {
+		return errCageGone
+	}
+	if errno[0] != 0 {
+		return unix.Errno(errno[0])
+	}
+	return nil
+}
+
+var errCageGone = errors.New("the cage has ended")
+
+func (l *live) pin(path string, p rootfs.Pin, err error) error {
+	if err == nil {
+		err = l.ask(wire.Message{Kind: wire.Pin, Fields: []string{p.Source, p.Target, strconv.FormatUint(p.Attrs, 10)}, Files: []int{p.From, p.To}})
+	}
+	// Nothing needs protecting from a cage that has gone, and start finds out why it did.
+	if err == nil || errors.Is(err, errCageGone) {
+		return nil
+	}
+	return fmt.Errorf("protect %q: %w", path, err)
+}
+
+// These five implement workspace.Mounts.
+
+func (l *live) Freeze(path string) error { return l.pin(path, l.mounts.Freeze(path), nil) }
+func (l *live) Anchor(path string) error { return l.pin(path, l.mounts.Anchor(path), nil) }
+
+func (l *live) Cover(path string, dir, secret bool) error {
+	if secret {
+		l.run.layout.Hide(path)
+	}
+	p, err := l.mounts.Cover(path, dir)
+	return l.pin(path, p, err)
+}
+
+func (l *live) Replace(path string, data []byte) error {
+	p, err := l.mounts.Replace(path, data)
+	return l.pin(path, p, err)
+}
+
+func (l *live) CutOff(path string) error {
+	p, err := l.mounts.CutOff(path)
+	return l.pin(path, p, err)
+}
+
+// before completes the answer to a call that names paths, which lead to places.
+func (l *live) before(c *seccomp.Call, paths []seccomp.Path, places []rootfs.Place, answer seccomp.Answer) seccomp.Answer {
+	if l == nil {
+		return answer
+	}
+	// Decided by registers, which cannot change: nothing would strip these on the host.
+	switch mode, known := c.Mode(); {
+	case !known:
+		return seccomp.Answer{Errno: unix.ENOSYS}
+	case mode&(unix.S_ISUID|unix.S_ISGID) == unix.S_ISGID && c.Chmods() && len(places) == 1 && places[0].Is(unix.S_IFDIR):
+		answer.Instead = func() unix.Errno { return l.shareFolder(places[0].Path, mode) }
+	case mode&(unix.S_ISUID|unix.S_ISGID) != 0, mode&unix.S_IFMT == unix.S_IFCHR:
+		return seccomp.Answer{Errno: unix.EPERM}
+	}
+	call := workspace.Call{Thread: c.PID, Swap: c.Swaps(), Finished: c.Finished}
+	if c.Creates() {
+		call.Way = workspace.Creates
+	} else if c.Action() == seccomp.Rename {
+		call.Way = workspace.Renames
+	}
+	for i, p := range paths {
+		if p.Op == policy.Delete {
+			call.From = places[i].Path
+		} else if p.Op == policy.Write || p.Op == policy.Mkdir && !places[i].Exists {
+			call.To = places[i].Path
+		}
+	}
+	if l.guard == nil || call.Way == 0 && call.From+call.To == "" {
+		return answer
+	}
+	reply := l.guard.Before(&call)
+	if reply.Errno != 0 || reply.Done {
+		return seccomp.Answer{Errno: reply.Errno, Skip: reply.Done}
+	}
+	if reply.First != nil {
+		answer.First = append(answer.First, reply.First)
+	}
+	return answer
+}
+
+// shareFolder sets the mode of a folder of the cage's, where the setgid bit only
+// passes its group on.
+func (l *live) shareFolder(path string, mode uint32) unix.Errno {
+	dir, err := l.run.view.Open(path)
+	if err != nil {
+		return unix.EPERM
+	}
+	defer unix.Close(dir)
+	var st unix.Stat_t
+	if unix.Fstat(dir, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR || int(st.Uid) != l.run.id.cageUID {
+		return unix.EPERM
+	}
+	return errnoOf(unix.Chmod(rootfs.FDPath(dir), mode))
+}
+
+func errnoOf(err error) unix.Errno {
+	errno, ok := errors.AsType[unix.Errno](err)
+	if !ok && err != nil {
+		return unix.EPERM
+	}
+	return errno
+}
+
+// connect has init make every connection where Landlock cannot refuse the host's
+// sockets. A call that went on could be given another address, or another socket.
+func (l *live) connect(c *seccomp.Call) seccomp.Answer {
+	if l == nil || !l.connects {
+		return seccomp.Answer{}
+	}
+	path := ""
+	if _, local := c.Address(); filepath.IsAbs(local) {
+		place := l.run.view.Resolve(c.PID, local, true)
+		if path = place.Path; !place.Exists {
+			return seccomp.Answer{Errno: unix.ENOENT}
+		}
+	}
+	socket, address, err := c.Connection()
+	if err != nil {
+		return seccomp.Answer{Errno: errnoOf(err)}
+	}
+	return seccomp.Answer{Instead: func() unix.Errno {
+		defer unix.Close(socket)
+		return errnoOf(l.ask(wire.Message{Kind: wire.Connect, Fields: []string{string(address), path, l.ownDevice}, Files: []int{socket}}))
+	}}
+}
+
+// contested is closed when the command must be halted, and nil once it has been.
+func (l *live) contested() <-chan struct{} {
+	if l == nil || l.guard == nil || l.run.ending.limit != "" {
+		return nil
+	}
+	return l.guard.Contested
+}
+
+func (r *run) halt() {
+	r.ending.limit = receipt.Halted
+	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGTERM))) // if init has gone, so has the cage
+	time.AfterFunc(haltPatience, r.killAll)
+}

@@ -1,0 +1,110 @@
+package workspace
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The events that every watched folder reports.
+const (
+	arrivals   = unix.IN_CREATE | unix.IN_MOVED_TO
+	departures = unix.IN_DELETE | unix.IN_MOVED_FROM
+	watched    = arrivals | departures | unix.IN_CLOSE_WRITE
+)
+
+// An event is one thing that happened at a path, by whomever.
+type event struct {
+	path string
+	mask uint32
+}
+
+// An inotify hears of changes in folders. Any goroutine may add one; one at a time reads.
+type inotify struct {
+	fd   int
+	file *os.File
+	conn syscall.RawConn
+
+	mu   sync.Mutex
+	dirs map[int32]string
+}
+
+func newInotify() (*inotify, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if errors.Is(err, unix.EMFILE) {
+		return nil, errors.New("watch the tree: this user has no inotify instance left; raise the limit with: sudo sysctl fs.inotify.max_user_instances=1024")
+	} else if err != nil {
+		return nil, os.NewSyscallError("inotify_init1", err)
+	}
+	w := &inotify{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), dirs: map[int32]string{}}
+	w.conn, err = w.file.SyscallConn()
+	return w, err
+}
+
+// add watches the open folder dir, which lies at path, for more events.
+func (w *inotify) add(dir int, path string, mask uint32) error {
+	wd, err := unix.InotifyAddWatch(w.fd, descriptorPath(dir), mask|unix.IN_MASK_ADD|unix.IN_EXCL_UNLINK)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if errors.Is(err, unix.ENOSPC) {
+		return fmt.Errorf("watch the tree: the kernel's limit on watched folders was reached after %d of them; "+
+			"raise it with: sudo sysctl fs.inotify.max_user_watches=1048576", len(w.dirs))
+	} else if err != nil {
+		return pathError("watch", path, err)
+	}
+	w.dirs[int32(wd)] = path
+	return nil
+}
+
+// also adds events to a folder, if it is still there.
+func (w *inotify) also(path string, mask uint32) error {
+	dir, err := openNoLinks(path, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return nil //nolint:nilerr // what takes its place is explored anew
+	}
+	defer unix.Close(dir)
+	return w.add(dir, path, mask)
+}
+
+func (w *inotify) queued() int {
+	size, _ := unix.IoctlGetInt(w.fd, unix.TIOCINQ) // FIONREAD, which cannot fail here
+	return size
+}
+
+// wait blocks until there are events. It is false once the watch has been closed.
+func (w *inotify) wait() bool {
+	return w.conn.Read(func(uintptr) bool { return w.queued() > 0 }) == nil
+}
+
+// read gives the events so far, and none that come meanwhile, so a flood cannot hold it.
+func (w *inotify) read() []event {
+	size := w.queued()
+	if size == 0 {
+		return nil
+	}
+	data := make([]byte, size)
+	size, _ = unix.Read(w.fd, data) // whatever is left stays queued
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var events []event
+	for data = data[:max(size, 0)]; len(data) > 0; {
+		wd, mask := int32(binary.NativeEndian.Uint32(data)), binary.NativeEndian.Uint32(data[4:])
+		end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(data[12:])
+		switch name := unix.ByteSliceToString(data[unix.SizeofInotifyEvent:end]); {
+		case mask&unix.IN_IGNORED != 0:
+			delete(w.dirs, wd)
+		case name != "" && w.dirs[wd] != "", mask&unix.IN_Q_OVERFLOW != 0:
+			events = append(events, event{w.dirs[wd] + "/" + name, mask})
+		}
+		data = data[end:]
+	}
+	return events
+}
+
+// close does not wait: the kernel lets a grace period pass before it returns.
+func (w *inotify) close() { go closeFile(&w.file) }

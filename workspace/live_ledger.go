@@ -1,0 +1,382 @@
+package workspace
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// A ledger is what a live run has done to the trees. Each line reaches the stage's
+// folder before the change that it announces, so the next run can finish after a crash.
+type ledger struct {
+	file  *os.File
+	notes map[string]*note
+	taken []takenOut
+	slots int
+}
+
+// A note is a path as it was before the command first changed it.
+type note struct {
+	Path exact `json:"path"`
+	Old  node  `json:"old,omitzero"`
+	// Slot keeps the old content.
+	Slot int `json:"slot,omitempty"`
+	// Pinned marks a change that the guard made for the command.
+	Pinned bool `json:"pinned,omitempty"`
+
+	keeping sync.Mutex
+	// kept says that the slot is filled, and shared that it is another name of the old file.
+	kept, shared bool
+}
+
+// A takenOut is a protected file that is now in a slot.
+type takenOut struct {
+	Entry entry `json:"entry"`
+	Slot  int   `json:"slot"`
+}
+
+type ledgerLine struct {
+	Note     *note     `json:"note,omitempty"`
+	Taken    *takenOut `json:"taken,omitempty"`
+	Released exact     `json:"released,omitempty"`
+}
+
+func (l *Live) keptAt(slot int) string { return l.dir + "/kept/" + strconv.Itoa(slot) }
+
+func (l *Live) newSlot() int {
+	l.slots++
+	return l.slots
+}
+
+func (l *Live) openLedger() (err error) {
+	if err := os.MkdirAll(l.dir+"/kept", 0o700); err != nil {
+		return err
+	}
+	l.file, err = os.OpenFile(l.dir+"/ledger", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	return err
+}
+
+func (l *Live) write(line ledgerLine) error {
+	l.enter(line)
+	return json.NewEncoder(l.file).Encode(line)
+}
+
+func (g *ledger) enter(line ledgerLine) {
+	switch {
+	case line.Note != nil:
+		g.notes[string(line.Note.Path)], g.slots = line.Note, max(g.slots, line.Note.Slot)
+	case line.Taken != nil:
+		g.taken = append(slices.DeleteFunc(g.taken, func(t takenOut) bool { return t.Slot == line.Taken.Slot }), *line.Taken)
+		g.slots = max(g.slots, line.Taken.Slot)
+	default:
+		delete(g.notes, string(line.Released))
+	}
+}
+
+func (l *Live) note(n *note) *note {
+	if n.Old.exists() && !n.Old.isDir() {
+		n.Slot = l.newSlot()
+	}
+	l.must(l.write(ledgerLine{Note: n}))
+	return n
+}
+
+func (l *Live) claim(path string, old node) *note { return l.note(&note{Path: exact(path), Old: old}) }
+func (l *Live) release(path string) error         { return l.write(ledgerLine{Released: exact(path)}) }
+
+// claimed reports whether the command has changed a path, or set out to.
+func (l *Live) claimed(path string) bool { return l.notes[path] != nil && !l.notes[path].Pinned }
+
+func (l *Live) madeByCommand(path string) bool { return l.claimed(path) && !l.notes[path].Old.exists() }
+
+// keep gives the work that saves a note's old content from a change, if any is
+// needed. It may take long, and runs without the guard's lock.
+func (l *Live) keep(n *note, c *change) func() {
+	if n.Slot == 0 || c.Inode != n.Old.Inode {
+		return nil
+	}
+	slot := l.keptAt(n.Slot)
+	return func() {
+		n.keeping.Lock()
+		defer n.keeping.Unlock()
+		if n.kept && (!n.shared || c.unlinked) {
+			return
+		}
+		if n.shared { // its removal had failed
+			_ = unix.Unlink(slot) // the copy says so if it stays
+		}
+		// A file that only loses its last name needs no copy.
+		n.kept, n.shared = true, c.unlinked && !c.linked() && linkPath(c.path, slot) == nil
+		if !n.shared {
+			if err := l.copyPath(c.path, slot, &n.Old); err != nil && !missing(err) {
+				l.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: "undo will lack a file: " + err.Error()})
+			}
+		}
+	}
+}
+
+func linkPath(path, slot string) error {
+	var tree cursor
+	defer tree.close()
+	p, err := tree.at(path)
+	if err != nil {
+		return err
+	}
+	return unix.Linkat(p.dir, p.name, unix.AT_FDCWD, slot, 0)
+}
+
+// takeOut moves a protected file from the tree to a slot. Of the command's own
+// versions of one path only the last is kept.
+func (l *Live) takeOut(e *entry) error {
+	t := takenOut{Entry: *e}
+	if i := slices.IndexFunc(l.taken, func(t takenOut) bool { return t.Entry.Path == e.Path && t.Entry.Revert && e.Revert }); i >= 0 {
+		t.Slot = l.taken[i].Slot
+	} else {
+		t.Slot = l.newSlot()
+	}
+	// A full drive has no room for the line, yet the move may still work.
+	lineErr := l.write(ledgerLine{Taken: &t})
+	return errors.Join(l.moveOut(e.path(), l.keptAt(t.Slot), &e.New), lineErr)
+}
+
+// grown is how much more of the drive the command's paths take than they did.
+func (l *Live) grown() (size int64) {
+	if l == nil {
+		return 0
+	}
+	l.mu.Lock()
+	notes, taken := maps.Clone(l.notes), slices.Clone(l.taken)
+	l.mu.Unlock()
+	var tree cursor
+	defer tree.close()
+	seen := map[fileID]bool{}
+	for _, path := range slices.Sorted(maps.Keys(notes)) {
+		// What it deletes is kept for undo, and so frees nothing.
+		if now, _ := tree.stat(path); now.exists() && !seen[now.id()] {
+			if size += now.footprint(); notes[path].Old.exists() {
+				size -= min(now.footprint(), notes[path].Old.footprint())
+			}
+			seen[now.id()] = true
+		}
+	}
+	for _, t := range taken { // the command may still hold one open
+		size += lstat(l.keptAt(t.Slot)).footprint()
+	}
+	return size
+}
+
+// recoverLive finishes the restoring of a live run that crashed, and lists its changes.
+func (s *Stage) recoverLive() (Result, error) {
+	l := newLive(s)
+	if err := l.openLedger(); err != nil {
+		return Result{}, err
+	}
+	defer closeFile(&l.file)
+	defer l.closeProjects()
+	lines := json.NewDecoder(bufio.NewReader(l.file))
+	for line := (ledgerLine{}); lines.Decode(&line) == nil; line = (ledgerLine{}) { // the last may be torn
+		l.enter(line)
+	}
+	return l.conclude(nil)
+}
+
+// finish ends the guard of a dead cage.
+func (l *Live) finish(leaks LeakCheck) (Result, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.land(func(*flight) bool { return true })
+	defer l.stopLocked()
+	return l.conclude(leaks)
+}
+
+// conclude judges all of the command's paths once more, since a write through a
+// mapping makes no event, and stores the changes for diff and undo.
+func (l *Live) conclude(leaks LeakCheck) (Result, error) {
+	l.halted = true
+	l.forgetUntracked()
+	for path := range l.notes {
+		if base := path[strings.LastIndexByte(path, '/')+1:]; strings.EqualFold(base, "HEAD") {
+			l.repos[parentOf(path)] = true
+		}
+	}
+	for path := range l.notes {
+		if l.mayBeRuled(path) {
+			l.due[path] = time.Time{}
+		}
+	}
+	l.sweep(true)
+	l.listNotes()
+	if len(l.entries) > 0 {
+		l.judgeWhole(leaks)
+	}
+	if verdict := l.Judge.Verdict(); verdict.Stamp == policy.Passed {
+		l.keepCaches()
+	}
+	states := slices.Repeat([]state{stateApplied}, len(l.entries))
+	for _, t := range l.taken {
+		e := t.Entry
+		if e.lies = l.keptAt(t.Slot); lstat(e.lies).exists() {
+			e.New = lstat(e.lies)
+			l.entries, states = append(l.entries, e), append(states, stateReverted)
+			if e.Conflict {
+				l.entries[len(states)-1].Conflict, states[len(states)-1] = false, stateHeld
+				l.find(policy.WriteConflict, display(e.path(), l.Root))
+			}
+		}
+	}
+	if !slices.ContainsFunc(l.entries, func(e entry) bool { return !e.Quiet }) {
+		return Result{}, nil
+	}
+	defer prune(l.StateDir, l.Warn)
+	return l.storeLive(states)
+}
+
+// listNotes turns the notes into entries, each folder before what it holds.
+func (l *Live) listNotes() {
+	var tree cursor
+	defer tree.close()
+	paths := slices.SortedFunc(maps.Keys(l.notes), func(a, b string) int {
+		i := 0
+		for i < len(a) && i < len(b) && a[i] == b[i] {
+			i++
+		}
+		return strings.Compare(strings.Replace(a[i:min(i+1, len(a))], "/", "\x00", 1), strings.Replace(b[i:min(i+1, len(b))], "/", "\x00", 1))
+	})
+	for i, path := range paths {
+		n := l.notes[path]
+		now, _ := tree.stat(path) // what cannot be reached is gone
+		if now.format() == unix.S_IFSOCK {
+			now = node{}
+		}
+		sides := [][2]node{{n.Old, now}}
+		if n.Old.exists() && now.exists() && n.Old.isDir() != now.isDir() {
+			sides = [][2]node{{n.Old, {}}, {{}, now}}
+		}
+		for _, side := range sides {
+			e := entry{Path: n.Path, Tree: l.treeOf(path).index, Old: side[0], New: side[1], lies: path, lay: l.keptAt(n.Slot)}
+			if e.Old.exists() && e.Old.format() != unix.S_IFSOCK || e.New.exists() {
+				e.Quiet = e.isDir() && e.Old.exists() != e.New.exists() && i+1 < len(paths) && policy.Within(paths[i+1], path)
+				l.addChanged(&e, n.Pinned)
+			}
+		}
+	}
+}
+
+func (l *Live) addChanged(e *entry, pinned bool) {
+	if e.Old.exists() && e.Old.sameMode(&e.New) {
+		whole := lstat(e.lay).Size == e.Old.Size
+		if !e.Old.hasContent() || !whole && e.Old.Ctime == e.New.Ctime ||
+			e.Old.Size == e.New.Size && e.Old.hash(e.lay) == nil && sameContent(e.path(), &e.New, &e.Old) {
+			return
+		}
+	}
+	if !e.inGit() && !e.isDir() {
+		if e.Class = l.entryAt(e.path(), e.Old, e.New).Class; e.Revert || pinned {
+			e.Class = policy.Class{}
+		}
+		if !e.New.exists() && !policy.Installed(e.path()) {
+			_ = e.Old.hash(e.lay) // so that a rename is seen for what it is
+		}
+	}
+	l.entries = append(l.entries, *e)
+}
+
+// judgeWhole adds the findings that only all changes together can give. They
+// come too late to keep anything out.
+func (l *Live) judgeWhole(leaks LeakCheck) {
+	for i := 0; i < len(l.entries) && leaks != nil; i++ {
+		if name, found, _ := leaks.inFile(l.entries[i].path(), &l.entries[i].New); found {
+			l.find(policy.SecretLeak, name+" in "+display(l.entries[i].path(), l.Root))
+		}
+	}
+	l.indexEntries()
+	clear(l.gitDirs)
+	l.earlier = l.filesBefore()
+	l.checkRepositories()
+	for i := range l.entries {
+		if e := &l.entries[i]; e.explained {
+			e.Class, e.explained = policy.Class{}, false
+		}
+	}
+	l.checkRemovals()
+	l.entries, l.final = slices.DeleteFunc(l.entries, func(e entry) bool { return e.dropped }), nil
+}
+
+func (l *Live) storeLive(states []state) (Result, error) {
+	const maxShown, maxShownSize = 100, 1 << 20
+	c := &Changes{
+		stateDir: l.StateDir, dir: l.dir, states: states, journal: journal{Format: planSchema},
+		plan: plan{Schema: planSchema, Root: exact(l.Root), Trees: l.treeRecords(), AsRoot: l.Owner != nil, Findings: l.found, Entries: l.entries},
+	}
+	err := errors.Join(removeAll(c.dir+"/slots"), os.Mkdir(c.dir+"/slots", 0o700))
+	rows, _ := listed(c.Entries, func(int) bool { return true })
+	for row, i := range rows {
+		e := &c.Entries[i]
+		_, _ = e.Old.hash(e.lay), e.New.hash(e.lies) // a row does without
+		if row < maxShown && states[i] == stateApplied && e.New.hasContent() && e.New.Size <= maxShownSize && !e.inGit() && !policy.Installed(e.path()) {
+			_ = l.copyPath(e.path(), c.slot(i, "shown"), &e.New) // and so does diff
+		}
+	}
+	// Links, so that a crash here leaves all as the ledger says.
+	for i := 0; i < len(c.Entries) && err == nil; i++ {
+		e := &c.Entries[i]
+		if c.Size += e.Old.footprint() + e.New.footprint(); states[i] != stateApplied {
+			err = linkPath(e.lies, c.slot(i, "new"))
+		} else if e.Old.exists() && !e.Old.isDir() {
+			if err = linkPath(e.lay, c.slot(i, "old")); errors.Is(err, fs.ErrNotExist) {
+				err = nil // the run has a finding that says so
+			}
+		}
+	}
+	if err == nil {
+		_, err = l.publish(c)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	defer c.Close()
+	if err := c.tidy(nil); err != nil {
+		l.Warn(err.Error())
+	}
+	return c.result(func(int) bool { return true }), nil
+}
+
+// beforeFiles shows package git the trees without the command's changes.
+type beforeFiles struct {
+	*Live
+	// gone lists, by folder, the names that were there before.
+	gone map[string][]string
+}
+
+func (l *Live) filesBefore() beforeFiles {
+	files := beforeFiles{l, map[string][]string{}}
+	for path, n := range l.notes {
+		if dir := parentOf(path); n.Old.exists() {
+			files.gone[dir] = append(files.gone[dir], path[len(dir)+1:])
+		}
+	}
+	return files
+}
+
+func (v beforeFiles) Open(path string) (*os.File, error) {
+	if n := v.notes[path]; n != nil {
+		path = v.keptAt(n.Slot) // there is no slot 0
+	}
+	return openRegular(path)
+}
+
+func (v beforeFiles) Names(dir string) []string {
+	return append(slices.DeleteFunc(hostFiles{}.Names(dir), func(name string) bool { return v.notes[dir+"/"+name] != nil }), v.gone[dir]...)
+}

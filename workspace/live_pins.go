@@ -1,0 +1,219 @@
+package workspace
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// Mounts changes what the cage sees of a live tree. Each is in force when it returns.
+type Mounts interface {
+	// Freeze makes a file or folder read-only.
+	Freeze(path string) error
+	// Anchor keeps a folder or link from being renamed or removed.
+	Anchor(path string) error
+	// Cover hides a file or folder; secret makes opening it a finding.
+	Cover(path string, dir, secret bool) error
+	// Replace shows data in place of a file.
+	Replace(path string, data []byte) error
+	// CutOff parts a FIFO from its other end on the host.
+	CutOff(path string) error
+}
+
+// A pin is a mount on a path. It falls off when the host replaces what lies there.
+type pin struct {
+	node
+	class policy.Class
+	lost  time.Time
+}
+
+// saveTime is how long an editor may take between removing a file and writing it anew.
+const saveTime = time.Second
+
+func (p *pin) holds() bool { return p != nil && p.lost.IsZero() }
+
+// pinAll watches the trees, and pins what they hold.
+func (l *Live) pinAll() error {
+	var tree cursor
+	defer tree.close()
+	linked := map[fileID]policy.Class{}
+	for _, t := range l.trees {
+		found, err := l.explore(t.path, watched, false)
+		if err != nil {
+			return err
+		}
+		for _, path := range found {
+			n, _ := tree.stat(path) // what cannot be reached, the cage cannot reach
+			if err := l.protect(path, &n); err != nil && !missing(err) {
+				return err
+			}
+			if p := l.pinOver(path); p != nil && n.linked() {
+				linked[n.id()] = p.class
+			}
+		}
+	}
+	// A file can be written under any of its names.
+	var err error
+	for i := 0; i < len(l.trees) && len(linked) > 0; i++ {
+		if l.trees[i].role == roleCache {
+			continue
+		}
+		walk(l.trees[i].path, func(path string, n node) bool {
+			if class, ok := linked[n.id()]; ok && l.pinOver(path) == nil {
+				err = errors.Join(err, l.mounts.Freeze(path), l.pinned(path, &n, class))
+			}
+			return l.guards[path] == ""
+		})
+	}
+	return err
+}
+
+// pinOver gives the pin on a path or on a folder above it.
+func (l *Live) pinOver(path string) *pin {
+	for ; path != "" && len(l.pins) > 0; path = parentOf(path) {
+		if p := l.pins[path]; p.holds() {
+			return p
+		}
+	}
+	return nil
+}
+
+// protect pins what the user has at a path, if it needs that.
+func (l *Live) protect(path string, n *node) error {
+	if !n.exists() || l.pins[path].holds() {
+		return nil
+	}
+	if n.format() == unix.S_IFIFO {
+		return errors.Join(l.mounts.CutOff(path), l.pinned(path, n, policy.Class{}))
+	}
+	if err := l.conceal(path, n); err != nil || l.pinOver(path) != nil || !l.suspect(path, n.kind(), false) {
+		return err
+	}
+	class := l.protection(path, n)
+	switch {
+	case !class.Revert || class.Rule == policy.OutOfScope:
+		return nil
+	case l.guards[path] == guardMount:
+		return l.anchor(parentOf(path), class)
+	case n.isDir() && slices.ContainsFunc(l.overrides, func(o string) bool { return policy.Within(o, path) }):
+		return l.anchor(path, class) // its files are pinned one by one
+	case n.isLink():
+		return errors.Join(l.mounts.Anchor(path), l.pinned(path, n, class))
+	}
+	return errors.Join(l.mounts.Freeze(path), l.pinned(path, n, class))
+}
+
+// conceal covers a path whose content the cage must not see.
+func (l *Live) conceal(path string, n *node) error {
+	if l.guards[path] == guardSignpost && !n.isLink() {
+		delete(l.guards, path) // the user has put a file in its place
+	}
+	found := map[string]guard{path: l.guards[path]}
+	switch t := l.treeOf(path); {
+	case t == nil || found[path] != "" || !n.hasContent() || slices.Contains(l.Policy.AllowWrite, path):
+	case l.isGitConfig(path) && !slices.Contains(l.Policy.AllowRead, path):
+		found[path] = guardFor(path, n, policy.Credentials)
+	case secrecyOf(path) != policy.NotSecret && !policy.Installed(relative(path, t.path)) && (n.Ctime > l.began-int64(saveTime) || !l.surveyed(t, path)):
+		seen := findings{suspects: []string{path}, worktrees: t.worktrees}
+		if n.isLink() {
+			seen.links = seen.suspects
+		}
+		found = secretsIn(t.path, &seen, l.Policy.AllowRead)
+		maps.DeleteFunc(found, func(other string, _ guard) bool { return other != path && l.guards[other] != "" })
+	}
+	var err error
+	for path, g := range found {
+		switch n := lstat(path); {
+		case g == "" || g == guardMount:
+		case n.isLink():
+			l.guards[path] = g
+			err = errors.Join(err, l.mounts.Anchor(path), l.pinned(path, &n, g.class()))
+		case g != guardSignpost && n.exists():
+			l.guards[path] = g
+			err = errors.Join(err, l.cover(path, &n, g), l.pinned(path, &n, g.class()))
+		}
+	}
+	return err
+}
+
+// surveyed reports whether the scan at the start has ruled on a path.
+func (*Live) surveyed(t *tree, path string) bool {
+	_, ok := slices.BinarySearch(t.suspects, path)
+	return ok
+}
+
+func (l *Live) cover(path string, n *node, g guard) error {
+	if g == guardScrubbed && n.isFile() {
+		if data, err := standIn(path, g); err == nil {
+			return l.mounts.Replace(path, data)
+		}
+	}
+	err := l.mounts.Cover(path, n.isDir(), g == guardHidden)
+	if err == nil && g == guardHidden {
+		err = errors.Join(l.watch.also(parentOf(path), unix.IN_OPEN|unix.IN_ACCESS), l.rememberHidden(path))
+	}
+	return err
+}
+
+// pinned records a pin. Renaming a folder above it would carry the file out of
+// its rule's reach, for this run or the next, so those are anchored.
+func (l *Live) pinned(path string, n *node, class policy.Class) error {
+	if l.pins[path] = (&pin{node: *n, class: class}); !class.Revert {
+		return nil
+	}
+	if l.isGitConfig(path) {
+		class = gitControl
+		l.pins[path].class = class
+	}
+	return l.anchor(parentOf(path), class)
+}
+
+func (l *Live) anchor(dir string, class policy.Class) error {
+	if t := l.treeOf(dir); t == nil || dir == t.path || l.anchors[dir].holds() {
+		return nil
+	}
+	l.anchors[dir] = &pin{node: lstat(dir), class: class}
+	return errors.Join(l.anchor(parentOf(dir), class), l.mounts.Anchor(dir))
+}
+
+// lose forgets the pins on a path that has gone, and with a folder those below it.
+func (l *Live) lose(path string, dir bool) {
+	forget := func(p *pin) {
+		if p.holds() {
+			p.lost = time.Now()
+		}
+	}
+	below := dir && (l.anchors[path].holds() || l.pins[path].holds())
+	for _, pins := range []map[string]*pin{l.pins, l.anchors} {
+		if forget(pins[path]); !below {
+			continue
+		}
+		for name, p := range pins {
+			if policy.Within(name, path) {
+				forget(p)
+			}
+		}
+	}
+}
+
+// opened reports an open of a hidden file while it had no cover. The kernel does
+// not say whose it was.
+func (l *Live) opened(e event) {
+	allowed, ok := l.exposed[e.path]
+	switch {
+	case !ok:
+	case allowed > 0 && e.mask&unix.IN_OPEN != 0:
+		l.exposed[e.path]--
+	default:
+		name := display(e.path, l.Root)
+		l.report(policy.Finding{
+			Rule: policy.ProjectSecretRead, Target: e.path, Hint: "--allow-read " + policy.Quote(name),
+			What: name + ", or something else did, in the instant after it was replaced",
+		})
+	}
+}

@@ -1,0 +1,291 @@
+package workspace
+
+import (
+	"encoding/binary"
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// A sentry watches the real trees, and judges their paths one at a time as a
+// review does. It is the engine of live runs and of watch.
+type sentry struct {
+	*review
+	watch *inotify
+	// repos are the folders that hold a HEAD, and so may be git directories under any name.
+	repos map[string]bool
+}
+
+// newReview judges paths by the rules of s. Its guards are its own to add to.
+func newReview(s *Stage) *review {
+	r := &review{
+		Stage: &Stage{
+			Options: s.Options, dir: s.dir, began: s.began, network: s.network, rules: s.rules, overrides: s.overrides,
+			trees: s.trees, guards: maps.Clone(s.guards), repo: s.repo,
+		},
+		gitDirs: map[string]gitDirState{}, projects: map[string]*project{},
+	}
+	r.aliases, r.controls = r.findAliases(), r.findGitControls()
+	return r
+}
+
+func newSentry(s *Stage) *sentry { return &sentry{review: newReview(s), repos: map[string]bool{}} }
+
+// realTree gives the tree that holds a path, unless it is only a cache.
+func (y *sentry) realTree(path string) *tree {
+	if t := y.treeOf(path); t != nil && t.role != roleCache {
+		return t
+	}
+	return nil
+}
+
+// entryAt describes a change whose new side is in the tree, with its class.
+func (y *sentry) entryAt(path string, old, now node) entry {
+	t := y.treeOf(path)
+	e := entry{Path: exact(path), Tree: t.index, Old: old, New: now, Guard: y.guardOf(path, t.path), lies: path}
+	if y.classifyEntry(&e) != nil {
+		e.raise(gitControl) // only git's files are read, and one that cannot be may hold anything
+	}
+	return e
+}
+
+// protection gives the class of any change to what is at a path now.
+func (y *sentry) protection(path string, n *node) policy.Class {
+	e := y.entryAt(path, *n, *n)
+	if n.isDir() {
+		if slices.Contains(y.controls, path) || y.gitRole(path+"/any", policy.File) == policy.GitCommand && len(y.gitDirsAbove(path)) > 0 {
+			e.raise(gitControl)
+		}
+	} else if y.isGitConfig(path) {
+		e.raise(gitControl)
+	}
+	return e.Class
+}
+
+func (y *sentry) isGitConfig(path string) bool {
+	return y.gitRole(path, policy.File) == policy.GitConfig && slices.Contains(y.gitDirsAbove(path), parentOf(path))
+}
+
+// gitRole gives the role that a path may have, without a system call.
+func (y *sentry) gitRole(path string, kind policy.PathKind) policy.GitRole {
+	for dir := parentOf(path); dir != ""; dir = parentOf(dir) {
+		if y.repos[dir] || strings.EqualFold(dir[strings.LastIndexByte(dir, '/'):], "/.git") {
+			if role := policy.GitRoleOf(relative(path, dir), kind); role != policy.GitData {
+				return role
+			}
+		}
+	}
+	return policy.GitData
+}
+
+// ruled reports whether a rule may revert a path, whatever repositories there
+// are. The scope counts only if scoped is set. Many goroutines may call it.
+func (y *sentry) ruled(t *tree, path string, kind policy.PathKind, scoped bool) bool {
+	ignored := always
+	if scoped {
+		ignored = nil
+	}
+	if path == t.path {
+		return false
+	}
+	if y.guards[path] != "" || t.rules.Classify(t.ruleName(path), kind, ignored).Revert || policy.WithinAny(path, y.controls) {
+		return true
+	}
+	var e entry
+	y.classifyByWay(&e, path, kind)
+	return e.Revert
+}
+
+// suspect is a quick test that spares most paths the full judgement.
+func (y *sentry) suspect(path string, kind policy.PathKind, scoped bool) bool {
+	t := y.realTree(path)
+	if t == nil {
+		return false
+	}
+	inside, insideKind := path, kind
+	if kind == policy.Directory {
+		inside, insideKind = path+"/any", policy.File
+	}
+	return y.ruled(t, path, kind, scoped) || y.guardOf(path, t.path) != "" || y.gitRole(inside, insideKind) != policy.GitData
+}
+
+func secrecyOf(path string) policy.Secrecy {
+	return policy.SecrecyOf(filepath.Base(parentOf(path)), filepath.Base(path))
+}
+
+// An explorer lists folders in parallel, each only once it is watched, so that
+// nothing made meanwhile goes unseen.
+type explorer struct {
+	*sentry
+	tree    *tree
+	scoped  bool
+	mask    uint32
+	helpers sync.WaitGroup
+	idle    chan struct{}
+
+	mu           sync.Mutex
+	found, heads []string
+	err          error
+}
+
+// explore watches dir and all folders below it. It gives, parents first, what
+// there may be protected or secret, or is a FIFO.
+func (y *sentry) explore(dir string, mask uint32, scoped bool) ([]string, error) {
+	t := y.realTree(dir)
+	if t == nil || y.guardOf(dir, t.path) != "" {
+		return nil, nil
+	}
+	x := &explorer{sentry: y, tree: t, scoped: scoped, mask: mask, idle: make(chan struct{}, 3)}
+	x.visit(dir, y.gitRole(dir+"/any", policy.Link) != policy.GitData)
+	x.helpers.Wait()
+	for _, dir := range x.heads {
+		y.repos[dir] = true
+	}
+	slices.Sort(x.found)
+	return x.found, x.err
+}
+
+func (x *explorer) visit(dir string, inRepo bool) {
+	fd, err := openNoLinks(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		if !missing(err) && ignoreUnreadable(err) != nil {
+			x.add(dir, nil, false, err)
+		}
+		return
+	}
+	var entries []dirent
+	if err = x.watch.add(fd, dir, x.mask); err == nil {
+		entries, err = readDirents(fd, dir)
+	}
+	_ = unix.Close(fd)
+	hasHead := slices.ContainsFunc(entries, func(e dirent) bool { return strings.EqualFold(e.path[len(dir)+1:], "HEAD") })
+	inRepo = inRepo || hasHead
+	var found, below []string
+	parent := filepath.Base(dir)
+	for _, e := range entries {
+		name, kind := e.path[len(dir)+1:], (node{Mode: e.format}).kind()
+		if inRepo && parent == "objects" && len(name) == 2 && kind == policy.Directory {
+			continue // loose objects, which nothing protects
+		}
+		if inRepo || e.format == unix.S_IFIFO || x.ruled(x.tree, e.path, kind, x.scoped) || policy.SecrecyOf(parent, name) != policy.NotSecret {
+			found = append(found, e.path)
+		}
+		if kind == policy.Directory && x.guards[e.path] == "" {
+			below = append(below, e.path)
+		}
+	}
+	x.add(dir, found, hasHead, err)
+	for i := 0; i < len(below) && err == nil; i++ {
+		if len(below) < 8 || !x.delegate(below[i], inRepo) {
+			x.visit(below[i], inRepo)
+		}
+	}
+}
+
+func (x *explorer) delegate(dir string, inRepo bool) bool {
+	select {
+	case x.idle <- struct{}{}:
+		x.helpers.Go(func() {
+			x.visit(dir, inRepo)
+			<-x.idle
+		})
+		return true
+	default:
+		return false
+	}
+}
+
+func (x *explorer) add(dir string, found []string, hasHead bool, err error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.found = append(x.found, found...); hasHead {
+		x.heads = append(x.heads, dir)
+	}
+	if x.err == nil && !errors.Is(err, unix.ENOENT) {
+		x.err = err
+	}
+}
+
+// A dirent is a path and its type, such as S_IFDIR.
+type dirent struct {
+	path   string
+	format uint32
+}
+
+// readDirents lists an open folder at one allocation for each name.
+func readDirents(fd int, dir string) ([]dirent, error) {
+	const lengthAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
+	buf, _ := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buf)
+	var entries []dirent
+	for {
+		n, err := unix.Getdents(fd, buf[:])
+		if n <= 0 {
+			return entries, pathError("list", dir, err)
+		}
+		for rest := buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
+			name := rest[nameAt : nameAt+slices.Index(rest[nameAt:], 0)]
+			if string(name) == "." || string(name) == ".." {
+				continue
+			}
+			e := dirent{dir + "/" + string(name), uint32(rest[typeAt]) << 12}
+			if e.format == unix.DT_UNKNOWN {
+				e.format = lstat(e.path).format()
+			}
+			entries = append(entries, e)
+		}
+	}
+}
+
+// moveOut takes a file or link out of the tree, and keeps it at slot.
+func (y *sentry) moveOut(path, slot string, n *node) error {
+	var tree, store cursor
+	defer tree.close()
+	defer store.close()
+	from, err := tree.at(path)
+	if err != nil {
+		return err
+	}
+	to, err := store.at(slot)
+	if err != nil {
+		return err
+	}
+	if err = rename(from, to, 0); cannotRename(err) {
+		_ = unix.Unlinkat(to.dir, to.name, 0) // there is seldom one
+		if err = clone(from, to, n, y.ownerLike(n)); err == nil {
+			err = from.wrap("remove", unix.Unlinkat(from.dir, from.name, 0))
+		}
+	}
+	return err
+}
+
+// copyPath makes a new file or link like the one at from, which n describes.
+func (y *sentry) copyPath(from, to string, n *node) error {
+	var source, target cursor
+	defer source.close()
+	defer target.close()
+	src, err := source.at(from)
+	if err != nil {
+		return err
+	}
+	dst, err := target.at(to)
+	if err != nil {
+		return err
+	}
+	return clone(src, dst, n, y.ownerLike(n))
+}
+
+// ownerLike is nil unless root started the run.
+func (y *sentry) ownerLike(n *node) *Owner {
+	if y.Owner == nil {
+		return nil
+	}
+	return &Owner{int(n.UID), int(n.GID)}
+}
