@@ -37,7 +37,7 @@ func Settings() []Setting {
 		list("publish", "[HOSTPORT:]PORT", "reach a port of the cage from the host's loopback", func(p *Policy) *[]string { return &p.Publish }),
 		list("secret", "NAME[=@FILE][@HOST]", "grant a secret as /run/secrets/NAME, or only to HOST", func(p *Policy) *[]string { return &p.Secrets }),
 
-		scalar("timeout", "DURATION", "stop the command after this long, such as 90s or 10m", parseTimeout, func(p *Policy) *time.Duration { return &p.Timeout }),
+		scalar("timeout", "DURATION", "stop the command after this long, such as 90s or 10m", ParseTimeout, func(p *Policy) *time.Duration { return &p.Timeout }),
 		scalar("memory", "SIZE", "limit memory, such as 512m or 2g", parseSize, func(p *Policy) *int64 { return &p.Memory }),
 		scalar("cpus", "N", "limit processor time to N cores", parseCPUs, func(p *Policy) *float64 { return &p.CPUs }),
 		scalar("pids", "N", "limit processes and threads", parsePids, func(p *Policy) *int64 { return &p.Pids }),
@@ -80,8 +80,8 @@ func parseSwitch(s string) (bool, error) {
 	return v, nil
 }
 
-// parseTimeout reads a bare number as seconds, as timeout(1) does.
-func parseTimeout(s string) (time.Duration, error) {
+// ParseTimeout reads a bare number as seconds, as timeout(1) does.
+func ParseTimeout(s string) (time.Duration, error) {
 	s = strings.ToLower(strings.ReplaceAll(s, " ", ""))
 	if _, err := strconv.ParseFloat(s, 64); err == nil {
 		s += "s"

@@ -131,15 +131,6 @@ func blobID(repo *git.Repo, path string, n *node) git.ID {
 	return id
 }
 
-// holds reports whether a commit has just this at a path.
-func (g *cargo) holds(commit *git.Commit, name string, now git.Entry) bool {
-	e, err := g.after.Lookup(commit.Tree, name)
-	if e.Mode == git.ModeTree && now.Mode != git.ModeTree {
-		e = git.Entry{}
-	}
-	return err == nil && e.Same(now)
-}
-
 func (g *cargo) checkIndex() error {
 	index, err := g.after.Index()
 	if err != nil {
@@ -151,7 +142,9 @@ func (g *cargo) checkIndex() error {
 		return err
 	}
 	visit := func(name string, now git.Entry) error {
-		g.visit(name, now, "the index", func() bool { return g.holds(&head, name, now) || g.existed && g.holds(&g.oldHead, name, now) })
+		g.visit(name, now, "the index", func() bool {
+			return g.after.Holds(&head, name, now) || g.existed && g.after.Holds(&g.oldHead, name, now)
+		})
 		return nil
 	}
 	// A tree in the index stands for all below it: a sparse directory, or one
@@ -228,41 +221,13 @@ func (g *cargo) checkRefs() error {
 // checkCommits judges each commit behind tip that the old refs did not reach, a
 // merge for what differs from all its parents.
 func (g *cargo) checkCommits(tip git.ID, known *git.History, seen map[git.ID]bool) error {
-	for queue := []git.ID{tip}; len(queue) > 0; queue = queue[1:] {
-		if seen[queue[0]] {
-			continue
-		}
-		seen[queue[0]] = true
-		commit, err := g.after.Commit(queue[0])
-		if err != nil {
-			return err
-		}
-		if old, err := known.Holds(&commit); err != nil {
-			return err
-		} else if old || commit.ID == "" {
-			continue
-		}
-		var parents []git.Commit
-		for _, id := range commit.Parents {
-			if parent, err := g.after.Commit(id); err == nil {
-				parents, queue = append(parents, parent), append(queue, id)
-			} else if !errors.Is(err, fs.ErrNotExist) { // the edge of a shallow clone
-				return err
-			}
-		}
-		if len(parents) == 0 {
-			parents = []git.Commit{{}}
-		}
-		if err := g.after.Diff(".", parents[0].Root(), commit.Root(), func(name string, now git.Entry) error {
-			g.visit(name, now, "commit "+commit.ID.String()[:12], func() bool {
-				return slices.ContainsFunc(parents[1:], func(p git.Commit) bool { return g.holds(&p, name, now) })
-			})
-			return nil
-		}); err != nil {
-			return err
-		}
+	steps, err := g.after.Since(tip, known, seen)
+	for i := 0; i < len(steps) && err == nil; i++ {
+		err = g.after.Changes(&steps[i], func(name string, now git.Entry, merged func() bool) {
+			g.visit(name, now, "commit "+steps[i].ID.String()[:12], merged)
+		})
 	}
-	return nil
+	return err
 }
 
 // checkMove judges a branch that moved, perhaps to commits that were there before.

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -194,7 +195,7 @@ func (r *review) harmlessTodo(e *entry) bool {
 // cage saw it without credentials, it puts them back.
 func (r *review) checkGitConfig(e *entry, dir string) (harmless bool, err error) {
 	const maxConfig = 1 << 20
-	old, oldErr := readContent(e.path(), &e.Old, maxConfig)
+	old, oldErr := readContent(cmp.Or(e.lay, e.path()), &e.Old, maxConfig)
 	now, nowErr := readContent(r.source(e), &e.New, maxConfig)
 	if e.Guard == guardScrubbed {
 		now = restoreCredentials(old, now)

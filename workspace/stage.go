@@ -113,7 +113,8 @@ func newStage(o Options) (*Stage, error) {
 	return s, err
 }
 
-func (s *Stage) open() error {
+// surveyAll reads the rules, and finds the trees and what they hold.
+func (s *Stage) surveyAll() error {
 	s.network = len(s.Policy.Allow)+len(s.Policy.Secrets) > 0
 	if s.Root != "" {
 		if s.repo = gitDirOf(s.Root); s.repo != "" {
@@ -131,7 +132,11 @@ func (s *Stage) open() error {
 			return err
 		}
 	}
-	if err := s.loadRules(); err != nil {
+	return s.loadRules()
+}
+
+func (s *Stage) open() error {
+	if err := s.surveyAll(); err != nil {
 		return err
 	}
 	for _, path := range s.Policy.AllowOverride {

@@ -38,6 +38,9 @@ func subcommands() []*cobra.Command {
 		approveCommand(),
 		discardCommand(),
 		undoCommand(),
+		checkCommand(),
+		watchCommand(),
+		suggestCommand(),
 		doctorCommand(),
 		versionCommand(),
 	}

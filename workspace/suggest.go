@@ -1,0 +1,62 @@
+package workspace
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// Suggest proposes entries for the .cage.yaml of the workspace at root.
+func Suggest(root string) ([]policy.Suggestion, error) {
+	s := &Stage{Options: Options{Root: root}}
+	if err := s.readProject(); err != nil {
+		return nil, err
+	}
+	project, err := policy.ParseProject(s.project)
+	if err != nil {
+		return nil, err
+	}
+	suggester := policy.NewSuggester(project)
+	for queue := []string{root}; len(queue) > 0; queue = queue[1:] {
+		entries, err := listDirents(queue[0])
+		if ignoreUnreadable(err) != nil && !missing(err) {
+			return nil, err
+		}
+		for _, e := range entries {
+			if suggester.Add(relative(e.path, root), e.format == unix.S_IFDIR) {
+				queue = append(queue, e.path)
+			}
+		}
+	}
+	return suggester.Suggestions(), nil
+}
+
+func listDirents(dir string) ([]dirent, error) {
+	fd, err := openNoLinks(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	return readDirents(fd, dir)
+}
+
+// SaveSuggestions writes them beside .cage.yaml, and gives the path. It never
+// writes through a link, which could lead to .cage.yaml itself.
+func SaveSuggestions(root string, text []byte, force bool) (string, error) {
+	path := root + "/" + policy.ProjectFile + ".suggested"
+	if force {
+		_ = unix.Unlink(path) // if it stays, the open says so
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if errors.Is(err, fs.ErrExist) {
+		return "", policy.Usagef("GXT_CAGE_SUGGEST_EXISTS: %s exists; remove it, or replace it with --force", policy.Quote(path))
+	} else if err != nil {
+		return "", &policy.UsageError{Err: err}
+	}
+	_, err = f.Write(text)
+	return path, errors.Join(err, f.Close())
+}
