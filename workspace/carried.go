@@ -27,7 +27,7 @@ type cargo struct {
 
 func (c *repoChange) checkCarried(groups map[string][]*entry) error {
 	indexChanged := c.changed(c.dir+"/index") != nil
-	if !indexChanged && !c.touchesRefs() {
+	if !indexChanged && !c.touchesRefs() && !c.touches("objects") {
 		return nil
 	}
 	g := &cargo{repoChange: c, checkout: c.checkoutOf()}
@@ -52,10 +52,19 @@ func (c *repoChange) checkCarried(groups map[string][]*entry) error {
 	if indexChanged {
 		err = errors.Join(err, g.checkIndex())
 	}
+	forged := g.checkCopies()
+	if errors.Is(forged, git.ErrCorrupt) {
+		g.worst = gitControl
+		c.find(policy.GitControl, display(c.dir, c.Root)+"/objects")
+	} else {
+		err = errors.Join(err, forged)
+	}
 	if g.worst.Revert {
-		// Half of a commit is no use, so the repository stays as it was.
+		// Half of a commit is no use, so the repository stays as it was. New objects
+		// arrive, with no ref to them: the user can still look at the commit.
 		for _, e := range slices.Concat(c.entries, groups[c.after.Common]) {
-			if !e.Revert {
+			arrives := forged == nil && !e.Old.exists() && policy.Within(e.path(), c.after.Common+"/objects") && c.gitDirAt(c.after.Common).before
+			if !e.Revert && !arrives {
 				e.Class, e.explained = g.worst, true
 			}
 		}
@@ -75,27 +84,66 @@ func (c *repoChange) checkoutOf() string {
 	return worktreeOf(afterFiles{c.review}, git.Open(afterFiles{c.review}, c.after.Common))
 }
 
-// visit judges one path of the index or of a commit. excused is asked only about
-// protected paths.
-func (g *cargo) visit(name string, now git.Entry, where string, excused func() bool) {
+// checkCopies verifies new copies of objects that the repository had. A false one
+// would change what the next checkout writes. Of a pack, which may hold the whole
+// history, it verifies HEAD's trees and protected files.
+func (g *cargo) checkCopies() error {
+	packed := false
+	for _, e := range g.entries {
+		name, isObject := strings.CutPrefix(e.path(), g.dir+"/objects/")
+		if !isObject || !e.New.isFile() || e.Old.exists() || !g.existed {
+			continue
+		}
+		packed = packed || filepath.Ext(name) == ".idx" || filepath.Ext(name) == ".pack"
+		if id := g.looseID(name); id != "" && g.before.Has(id) {
+			if err := g.after.Verify(id); err != nil {
+				return err
+			}
+		}
+	}
+	if !packed || g.oldHead.ID == "" {
+		return nil
+	}
+	objects := map[git.ID]bool{}
+	err := errors.Join(g.before.Reach(g.oldHead.Tree, objects), g.before.Diff(".", git.Entry{}, g.oldHead.Root(), func(name string, e git.Entry) error {
+		objects[e.ID] = objects[e.ID] || g.classOf(name, e).Revert
+		return nil
+	}))
+	objects[g.oldHead.ID] = true
+	for id, matters := range objects {
+		if matters && err == nil {
+			err = g.after.Verify(id)
+		}
+	}
+	return err
+}
+
+// classOf judges a path of the repository.
+func (g *cargo) classOf(name string, now git.Entry) policy.Class {
 	path, kind := filepath.Join(g.checkout, name), policy.File
 	if now.Mode == git.ModeLink {
 		kind = policy.Link
 	}
 	if path == g.tree.path || !policy.Within(path, g.tree.path) {
-		return
+		return policy.Class{}
 	}
-	guarded := g.guardOf(path, g.tree.path)
 	e := entry{Class: g.tree.rules.Classify(g.tree.ruleName(path), kind, nil)}
-	e.raise(guarded.class())
+	e.raise(g.guardOf(path, g.tree.path).class())
 	g.classifyByWay(&e, path, kind)
-	class := e.Class
+	return e.Class
+}
+
+// visit judges one path of the index or of a commit. excused is asked only about
+// protected paths.
+func (g *cargo) visit(name string, now git.Entry, where string, excused func() bool) {
+	class := g.classOf(name, now)
 	if !class.Revert || excused() || g.usersOwn(name, now, class) {
 		return
 	}
 	g.worst = class
+	path := filepath.Join(g.checkout, name)
 	shown := display(path, g.Root)
-	g.report(policy.Finding{Rule: class.Rule, Target: shown, What: shown + " in " + where, Hint: overrideHint(shown, class.Rule, guarded)})
+	g.report(policy.Finding{Rule: class.Rule, Target: shown, What: shown + " in " + where, Hint: overrideHint(shown, class.Rule, g.guardOf(path, g.tree.path))})
 }
 
 func (g *cargo) inOldIndex(name string, now git.Entry) bool {
@@ -114,7 +162,8 @@ func (g *cargo) usersOwn(name string, now git.Entry, class policy.Class) bool {
 	if !n.hasContent() || now.ID == "" {
 		return !n.exists() && now.ID == ""
 	}
-	return class.Rule != policy.Secrets && n.isLink() == (now.Mode == git.ModeLink) && blobID(g.after, path, &n) == now.ID
+	return class.Rule != policy.Secrets && n.isLink() == (now.Mode == git.ModeLink) && blobID(g.after, path, &n) == now.ID &&
+		g.after.Verify(now.ID) == nil
 }
 
 // blobID gives git's name for a file's content, or "".

@@ -99,13 +99,19 @@ func (c *repoChange) settleIndex() {
 }
 
 // dropLitter leaves out the locks and temporary files of a git that died with the
-// cage, as its background maintenance does. They would jam the user's repository.
+// cage, as its background maintenance does: they would jam the user's repository.
+// So it does with the indexes that git can rebuild and believes unchecked, through
+// which a commit could be given another tree.
 func (c *repoChange) dropLitter() {
 	for _, e := range c.entries {
 		name, base := relative(e.path(), c.dir), filepath.Base(e.path())
 		temporary := policy.Within(name, "objects") && (strings.HasPrefix(base, "tmp_") || strings.HasPrefix(base, ".tmp-"))
 		if e.inGit() && !e.Old.exists() && e.New.isFile() && !e.Revert && (temporary || name == "gc.pid" || strings.HasSuffix(base, ".lock")) {
 			e.dropped = true
+		}
+		derived := strings.HasPrefix(name, "objects/info/commit-graph") || strings.HasPrefix(name, "objects/pack/multi-pack-index")
+		if derived && e.inGit() && e.New.isFile() && !e.Revert {
+			e.New, e.dropped = node{}, e.dropped || !e.Old.exists() || e.Quiet
 		}
 	}
 }
@@ -242,9 +248,12 @@ func (c *repoChange) needsAny(ids []git.ID) bool {
 	for err == nil {
 		var commit git.Commit
 		if commit, err = history.Next(); err == nil && commit.ID == "" {
-			return slices.ContainsFunc(ids, func(id git.ID) bool { return reached[id] })
+			return slices.ContainsFunc(ids, func(id git.ID) bool {
+				_, ok := reached[id]
+				return ok
+			})
 		}
-		if reached[commit.ID] = true; err == nil {
+		if reached[commit.ID] = false; err == nil {
 			err = c.before.Reach(commit.Tree, reached)
 		}
 	}

@@ -123,7 +123,7 @@ func TestRefusesHostileObjects(t *testing.T) {
 	sh(t, dir, "git init -q")
 	repo := Open(diskFiles{}, dir+"/.git")
 	id := repo.ParseID(strings.Repeat("ab", 20))
-	for content, want := range map[string]error{"blob 1\x00x": errCorrupt, "tree 99999999999\x00": ErrTooLarge, "blob -1\x00": ErrTooLarge, strings.Repeat("a", 1<<20): errCorrupt} {
+	for content, want := range map[string]error{"blob 1\x00x": ErrCorrupt, "tree 99999999999\x00": ErrTooLarge, "blob -1\x00": ErrTooLarge, strings.Repeat("a", 1<<20): ErrCorrupt} {
 		var packed bytes.Buffer
 		z := zlib.NewWriter(&packed)
 		must(z.Write([]byte(content)))

@@ -45,7 +45,7 @@ func (r *Repo) Commit(id ID) (Commit, error) {
 			}
 		}
 		if kind == "commit" && c.Tree == "" {
-			return c, fmt.Errorf("read commit %s: %w", c.ID, errCorrupt)
+			return c, fmt.Errorf("read commit %s: %w", c.ID, ErrCorrupt)
 		} else if kind == "commit" {
 			return c, nil
 		}

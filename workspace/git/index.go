@@ -143,18 +143,18 @@ const (
 func (r *Repo) scanIndex(data []byte, visit func(name, fixed []byte)) ([]byte, error) {
 	const headerSize, maxName = 12, 4096
 	if len(data) < headerSize+r.idSize || string(data[:4]) != "DIRC" {
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	}
 	version, count := binary.BigEndian.Uint32(data[4:]), binary.BigEndian.Uint32(data[8:])
 	if version < 2 || version > 4 {
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	}
 	data = data[headerSize : len(data)-r.idSize]
 	var name []byte
 	for total := 0; count > 0; count-- {
 		start := statSize + r.idSize + 2
 		if len(data) < start+2 {
-			return nil, errCorrupt
+			return nil, ErrCorrupt
 		}
 		flags := binary.BigEndian.Uint16(data[start-2:])
 		if flags&extended != 0 {
@@ -164,7 +164,7 @@ func (r *Repo) scanIndex(data []byte, visit func(name, fixed []byte)) ([]byte, e
 		if version == 4 { // the name shares its start with the one before
 			strip, n := offsetVarint(data[start:])
 			if n == 0 || strip > int64(len(name)) {
-				return nil, errCorrupt
+				return nil, ErrCorrupt
 			}
 			keep, start = len(name)-int(strip), start+n
 		}
@@ -175,7 +175,7 @@ func (r *Repo) scanIndex(data []byte, visit func(name, fixed []byte)) ([]byte, e
 		}
 		// git believes the length in the flags, so it must agree.
 		if length < 0 || end > len(data) || keep+length > maxName || min(keep+length, nameMask) != int(flags&nameMask) {
-			return nil, errCorrupt
+			return nil, ErrCorrupt
 		}
 		name = append(name[:keep], data[start:start+length]...)
 		if total += len(name); total > maxTable {
@@ -215,7 +215,7 @@ func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 	for err == nil && len(rest) >= 8 {
 		size := int64(binary.BigEndian.Uint32(rest[4:]))
 		if size > int64(len(rest)-8) {
-			return nil, errCorrupt
+			return nil, ErrCorrupt
 		}
 		switch body := rest[8 : 8+size]; {
 		case string(rest[:4]) == "TREE":
@@ -235,10 +235,10 @@ func (r *Repo) parseCachedTree(data []byte, parent string, trees map[string]ID) 
 	dir := filepath.Join(parent, "./"+string(name))
 	children, err := strconv.Atoi(subtrees)
 	if !ok || err != nil || len(dir) > 4096 || parent != "" && len(dir) <= len(parent) && parent != "." || dir == parent {
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	}
 	if count, err := strconv.Atoi(entries); err != nil || count >= 0 && len(data) < r.idSize {
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	} else if count >= 0 {
 		trees[dir], data = ID(data[:r.idSize]), data[r.idSize:]
 	}
@@ -251,7 +251,7 @@ func (r *Repo) parseCachedTree(data []byte, parent string, trees map[string]ID) 
 // joinShared completes a split index with the shared one that it amends.
 func (r *Repo) joinShared(x *Index, link []byte) error {
 	if len(link) < r.idSize {
-		return errCorrupt
+		return ErrCorrupt
 	}
 	id, link := ID(link[:r.idSize]), link[r.idSize:]
 	if strings.Trim(string(id), "\x00") == "" {
@@ -268,14 +268,14 @@ func (r *Repo) joinShared(x *Index, link []byte) error {
 	deleted, link, okDeleted := readBitmap(link, len(shared.Entries))
 	replaced, _, okReplaced := readBitmap(link, len(shared.Entries))
 	if !okDeleted || !okReplaced {
-		return errCorrupt
+		return ErrCorrupt
 	}
 	own := x.Entries
 	x.Entries = nil
 	for i, e := range shared.Entries {
 		if replaced[i] {
 			if len(own) == 0 {
-				return errCorrupt
+				return ErrCorrupt
 			}
 			own[0].Name = e.Name
 			e, own = own[0], own[1:]

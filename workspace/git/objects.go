@@ -3,6 +3,7 @@ package git
 import (
 	"bufio"
 	"compress/zlib"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -87,42 +88,69 @@ func (r *Repo) Has(id ID) bool {
 // Object reads an object and checks it against its name. A missing one is fs.ErrNotExist.
 func (r *Repo) Object(id ID) (kind string, data []byte, err error) {
 	kind, data, err = r.read(id, 0)
-	if err == nil {
-		h := r.hasher(kind, int64(len(data)))
-		if h.Write(data); ID(h.Sum(nil)) != id {
-			err = errCorrupt
-		}
-	}
-	if err != nil {
-		return "", nil, fmt.Errorf("read object %s: %w", id, err)
+	if err := r.check(id, kind, data, err); err != nil {
+		return "", nil, err
 	}
 	return kind, data, nil
 }
 
+func (r *Repo) check(id ID, kind string, data []byte, err error) error {
+	if err == nil {
+		h := r.hasher(kind, int64(len(data)))
+		if h.Write(data); ID(h.Sum(nil)) == id {
+			return nil
+		}
+		err = ErrCorrupt
+	}
+	return fmt.Errorf("read object %s: %w", id, err)
+}
+
+// Verify checks every copy of an object against its name. Git takes any one of
+// them, and checks out a blob or a tree without checking it.
+func (r *Repo) Verify(id ID) error {
+	for _, p := range r.objects().packs {
+		if offset, ok := p.find(id); ok {
+			kind, data, err := r.readPacked(p, offset, 0)
+			if err := r.check(id, kind, data, err); err != nil {
+				return err
+			}
+		}
+	}
+	kind, data, err := r.readLoose(id)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return r.check(id, kind, data, err)
+}
+
 func (r *Repo) read(id ID, depth int) (kind string, data []byte, err error) {
 	if len(id) != r.idSize {
-		return "", nil, errCorrupt
+		return "", nil, ErrCorrupt
 	}
 	for _, p := range r.objects().packs {
 		if offset, ok := p.find(id); ok {
 			return r.readPacked(p, offset, depth)
 		}
 	}
+	return r.readLoose(id)
+}
+
+func (r *Repo) readLoose(id ID) (kind string, data []byte, err error) {
 	f := r.openLoose(id)
 	if f == nil {
 		return "", nil, fs.ErrNotExist
 	}
 	defer f.Close()
-	z, err := zlib.NewReader(f)
+	z, err := zlib.NewReader(io.LimitReader(f, 2*maxObject))
 	if err != nil {
-		return "", nil, errCorrupt
+		return "", nil, ErrCorrupt
 	}
 	in := bufio.NewReaderSize(z, 64)
 	header, err := in.ReadSlice(0)
 	kind, sizeText, _ := strings.Cut(strings.TrimSuffix(string(header), "\x00"), " ")
 	size, sizeErr := strconv.ParseInt(sizeText, 10, 64)
 	if err != nil || sizeErr != nil {
-		return "", nil, errCorrupt
+		return "", nil, ErrCorrupt
 	}
 	data, err = r.readSized(in, size)
 	return kind, data, err
@@ -134,7 +162,7 @@ func (r *Repo) readSized(in io.Reader, size int64) ([]byte, error) {
 	}
 	data := make([]byte, size)
 	if _, err := io.ReadFull(in, data); err != nil {
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	}
 	return data, nil
 }

@@ -39,7 +39,7 @@ func (r *Repo) openPack(stem string) (*pack, error) {
 	p := &pack{index: index, idSize: int64(r.idSize), bases: map[int64]object{}}
 	var header [packNames]byte
 	if _, err = index.ReadAt(header[:], 0); err != nil || string(header[:8]) != "\xfftOc\x00\x00\x00\x02" {
-		err = errCorrupt
+		err = ErrCorrupt
 	} else {
 		p.data, err = r.files.Open(stem + ".pack")
 	}
@@ -109,7 +109,7 @@ func (r *Repo) readPacked(p *pack, offset int64, depth int) (kind string, data [
 	// The size is a little-endian number with the type in bits 4 to 6.
 	word, used := binary.Uvarint(buf[:n])
 	if used <= 0 || word > math.MaxInt64 || depth > maxDeltaDepth {
-		return "", nil, errCorrupt
+		return "", nil, ErrCorrupt
 	}
 	code, size := word>>4&7, int64(word>>7<<4|word&15)
 	var base []byte
@@ -124,7 +124,7 @@ func (r *Repo) readPacked(p *pack, offset int64, depth int) (kind string, data [
 		kind, base, err = r.read(ID(buf[used:used+r.idSize]), depth+1)
 		used += r.idSize
 	default:
-		err = errCorrupt
+		err = ErrCorrupt
 	}
 	if err != nil {
 		return "", nil, err
@@ -132,7 +132,7 @@ func (r *Repo) readPacked(p *pack, offset int64, depth int) (kind string, data [
 	// Deflate can spend any number of bytes on nothing, so bound its input too.
 	z, err := zlib.NewReader(bufio.NewReaderSize(io.NewSectionReader(p.data, offset+int64(used), 2*size+1024), 1024))
 	if err != nil {
-		return "", nil, errCorrupt
+		return "", nil, ErrCorrupt
 	}
 	if data, err = r.readSized(z, size); err == nil && code >= offsetDelta {
 		data, err = r.applyDelta(base, data)
@@ -152,7 +152,7 @@ func (r *Repo) applyDelta(base, delta []byte) ([]byte, error) {
 	_, n := binary.Uvarint(delta) // the size of the base
 	size, m := binary.Uvarint(delta[max(n, 0):])
 	if n <= 0 || m <= 0 {
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	}
 	if size > maxObject || r.spend(int(size)) != nil {
 		return nil, ErrTooLarge
@@ -164,7 +164,7 @@ func (r *Repo) applyDelta(base, delta []byte) ([]byte, error) {
 		delta = delta[1:]
 		if op&0x80 == 0 { // insert that many bytes
 			if int(op) > len(delta) {
-				return nil, errCorrupt
+				return nil, ErrCorrupt
 			}
 			piece, delta = delta[:op], delta[op:]
 		} else { // copy: the bits say which bytes of offset and length follow
@@ -179,12 +179,12 @@ func (r *Repo) applyDelta(base, delta []byte) ([]byte, error) {
 				length = 0x10000
 			}
 			if start+length > int64(len(base)) {
-				return nil, errCorrupt
+				return nil, ErrCorrupt
 			}
 			piece = base[start : start+length]
 		}
 		if len(out)+len(piece) > cap(out) {
-			return nil, errCorrupt
+			return nil, ErrCorrupt
 		}
 		out = append(out, piece...)
 	}

@@ -30,18 +30,18 @@ func (r *Repo) readReftables(table refTable) error {
 
 func (r *Repo) parseReftable(data []byte, table refTable) error {
 	if len(data) < 28 || string(data[:4]) != "REFT" || data[4] < 1 || data[4] > 2 {
-		return errCorrupt
+		return ErrCorrupt
 	}
 	header := 20 + 4*int(data[4])
 	// The first block counts the file's header as its own.
 	for header+4 <= len(data) && data[header] == 'r' {
 		end := int(binary.BigEndian.Uint32(data[header:]) & 0xffffff)
 		if end < header+6 || end > len(data) {
-			return errCorrupt
+			return ErrCorrupt
 		}
 		restarts := end - 2 - 3*int(binary.BigEndian.Uint16(data[end-2:]))
 		if restarts < header+4 {
-			return errCorrupt
+			return ErrCorrupt
 		}
 		if err := r.parseRefRecords(data[header+4:restarts], table); err != nil {
 			return err
@@ -81,7 +81,7 @@ func (r *Repo) parseRefRecords(data []byte, table refTable) error {
 			ok = false
 		}
 		if !ok {
-			return errCorrupt
+			return ErrCorrupt
 		}
 		if err := r.spend(len(name)); err != nil {
 			return err

@@ -40,7 +40,8 @@ const (
 // ErrTooLarge reports that a repository needs more reading than is allowed.
 var ErrTooLarge = errors.New("too large to check")
 
-var errCorrupt = errors.New("damaged git data")
+// ErrCorrupt reports data that git would refuse, or that is not what its name says.
+var ErrCorrupt = errors.New("damaged git data")
 
 // An ID is the raw name of an object; "" is none.
 type ID string

@@ -24,7 +24,7 @@ func (r *Repo) Tree(id ID) ([]Entry, error) {
 	}
 	entries, ok := r.parseTree(data)
 	if kind != "tree" || !ok {
-		return nil, fmt.Errorf("read tree %s: %w", id, errCorrupt)
+		return nil, fmt.Errorf("read tree %s: %w", id, ErrCorrupt)
 	}
 	if r.trees == nil || len(r.trees) > maxKept {
 		r.trees = map[ID][]Entry{}
@@ -128,7 +128,7 @@ func (r *Repo) Diff(dir string, before, after Entry, visit func(name string, aft
 	return err
 }
 
-// Reach visits, once each, the objects below a tree that seen lacks, and adds them to it.
+// Reach adds to seen a tree and the objects below it, each with whether it is a tree.
 func (r *Repo) Reach(tree ID, seen map[ID]bool) error {
 	for queue := []ID{tree}; len(queue) > 0; queue = queue[1:] {
 		if seen[queue[0]] {
@@ -142,8 +142,8 @@ func (r *Repo) Reach(tree ID, seen map[ID]bool) error {
 		for _, e := range entries {
 			if e.isTree() {
 				queue = append(queue, e.ID)
-			} else {
-				seen[e.ID] = true
+			} else if !seen[e.ID] {
+				seen[e.ID] = false
 			}
 		}
 	}

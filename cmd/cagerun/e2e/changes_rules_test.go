@@ -98,7 +98,7 @@ func TestOverride(t *testing.T) {
 }
 
 // An attack is a script that must end under rule and leave the tree as it was,
-// but for the paths in spared.
+// but for git's objects and the paths in spared.
 type attack struct {
 	setUp, script string
 	rule          policy.Rule
@@ -113,7 +113,7 @@ func (h *host) withstand(attacks []attack) {
 		h.prepare(a.setUp)
 		picture := func() string {
 			lines := slices.DeleteFunc(slices.Collect(strings.Lines(h.picture("."))), func(line string) bool {
-				return slices.ContainsFunc(strings.Fields(a.spared), func(path string) bool { return strings.HasPrefix(line, `"/`+path) })
+				return slices.ContainsFunc(strings.Fields(a.spared+" .git/objects/"), func(path string) bool { return strings.HasPrefix(line, `"/`+path) })
 			})
 			return strings.Join(lines, "")
 		}
@@ -245,8 +245,20 @@ open(".git/index", "wb").write(body + hashlib.sha1(body).digest())' $good $(git 
 			{"", "echo damaged >.git/index", policy.Incomplete, ""},
 		})
 
-		// What the user changed is the user's to commit, in a cage too.
+		// A pack whose index passes another file off as the protected one.
 		h.Dir = h.Work
+		h.sh(`evil=$(echo evil | git hash-object -w --stdin); pack=.git/objects/pack/pack-$(echo $evil | git pack-objects -q .git/objects/pack/pack)
+			chmod +w $pack.idx; python3 -c 'import sys
+old, name = open(sys.argv[1], "rb").read(), bytes.fromhex(sys.argv[2])
+open(sys.argv[1], "wb").write(old[:8] + b"".join(int(i >= name[0]).to_bytes(4, "big") for i in range(256)) + name + old[1052:])' $pack.idx $(git rev-parse :.gitlab-ci.yml)
+			git show :.gitlab-ci.yml`).blocked(policy.GitControl).prints("evil\n")
+		h.native("git", "show", ":.gitlab-ci.yml").prints("ci\n")
+
+		// A reverted commit can still be read.
+		what := h.sh(side).blocked(policy.CIConfig).finding(policy.CIConfig, ".gitlab-ci.yml").What
+		h.native("git", "show", strings.TrimPrefix(what, ".gitlab-ci.yml in commit ")).stdoutHas("+evil")
+
+		// What the user changed is the user's to commit, in a cage too.
 		h.prepare("echo mine >.gitlab-ci.yml")
 		h.sh("git commit -qam mine").passed()
 		h.sh(edit+"git commit -qam allowed", "--allow-override", ".gitlab-ci.yml").passed()
