@@ -48,7 +48,7 @@ func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
 	if binary, err := os.Executable(); err == nil {
 		o.Private = append(o.Private, binary)
 	}
-	o.Private = append(o.Private, r.ConfigDir) // also before it exists
+	o.Private = append(o.Private, r.ConfigDir, filepath.Join(r.ConfigDir, "config.yaml")) // also before they exist
 	if r.id.root() {
 		o.Owner = &workspace.Owner{UID: r.id.cageUID, GID: r.id.cageGID}
 	}

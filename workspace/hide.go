@@ -52,7 +52,6 @@ func (s *Stage) survey(t *tree) error {
 		return policy.Usagef("--allow-write %s: a cage never gets cagerun's own state", policy.Quote(t.path))
 	}
 	cover(guardPrivate, s.Private...)
-	cover(guardPrivate, s.StateDir)
 	cover(guardDenied, s.Policy.DenyRead...)
 	for _, inner := range s.trees {
 		cover(guardMount, inner.path)
@@ -98,10 +97,12 @@ func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials [
 	found, err := scan(dir, stateDir, nil, Owner{})
 	guards := secretsIn(dir, &found, granted)
 	for _, path := range slices.Sorted(maps.Keys(guards)) {
-		if guards[path] == guardHidden {
+		switch guards[path] {
+		case guardHidden:
 			secrets = append(secrets, path)
-		} else if guards[path] == guardScrubbed {
+		case guardScrubbed:
 			credentials = append(credentials, path)
+		default:
 		}
 	}
 	return secrets, credentials, err

@@ -94,6 +94,13 @@ func (r *review) classifyByWay(e *entry, path string, kind policy.PathKind) {
 			e.raise(a.tree.rules.Classify(a.name, policy.Link, always))
 		}
 	}
+	if kind == policy.Link {
+		for guarded, g := range r.guards {
+			if policy.Within(guarded, path) && g == guardPrivate {
+				e.raise(g.class())
+			}
+		}
+	}
 	for _, control := range r.controls {
 		if kind != policy.Directory && policy.Within(path, control) || kind == policy.Link && policy.Within(control, path) {
 			e.raise(gitControl)

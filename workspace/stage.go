@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -116,6 +117,12 @@ func newStage(o Options) (*Stage, error) {
 // surveyAll reads the rules, and finds the trees and what they hold.
 func (s *Stage) surveyAll() error {
 	s.network = len(s.Policy.Allow)+len(s.Policy.Secrets) > 0
+	// One may be a link into a dotfiles repository that is the workspace.
+	private := append(slices.Clip(s.Private), s.StateDir)
+	s.Private = nil
+	for _, path := range private {
+		s.Private = append(s.Private, routes(path)...)
+	}
 	if s.Root != "" {
 		if s.repo = gitDirOf(s.Root); s.repo != "" {
 			s.index, _ = openRegular(s.repo + "/index") // a new repository has none

@@ -259,10 +259,10 @@ func TestLeakedSecretIsKeptNowhere(t *testing.T) {
 
 func TestPrune(t *testing.T) {
 	b := newBench(t, "")
-	age := func(s *Stage, days time.Duration, size int64) string {
+	age := func(s *Stage, days int, size int64) string {
 		c := b.load(s)
 		c.Size = size
-		check(t, errors.Join(c.saveJournal(false), os.Chtimes(c.dir, time.Time{}, time.Now().Add(-days*day))))
+		check(t, errors.Join(c.saveJournal(false), os.Chtimes(c.dir, time.Time{}, time.Now().AddDate(0, 0, -days))))
 		c.Close()
 		return s.RunID
 	}

@@ -32,7 +32,7 @@ func TestKillsLoseNothing(t *testing.T) {
 		kill := func(atMove bool, args ...string) {
 			events, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 			check(t, err)
-			defer unix.Close(events) //nolint:errcheck // it was only read
+			defer unix.Close(events)
 			for _, dir := range []string{".", "edit"} {
 				_, err = unix.InotifyAddWatch(events, h.path(dir), unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE)
 				check(t, err)

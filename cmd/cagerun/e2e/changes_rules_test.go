@@ -266,6 +266,22 @@ open(sys.argv[1], "wb").write(old[:8] + b"".join(int(i >= name[0]).to_bytes(4, "
 	})
 }
 
+func TestCommandCannotWidenTheNextRun(t *testing.T) {
+	const grant = "echo 'defaults: {allow_read: [~/taxes]}' >"
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		// The workspace is a dotfiles repository, linked into the home in one way or another.
+		for _, c := range []struct{ link, script string }{
+			{"ln -s $PWD/conf/cagerun ~/.config/cagerun", "mkdir -p conf/cagerun; " + grant + "conf/cagerun/config.yaml"},
+			{"", "mkdir -p x/cagerun; " + grant + "x/cagerun/config.yaml; ln -s x conf"},
+			{"rm ~/.config/cagerun; mkdir ~/.config/cagerun; : >c.yaml; ln -s $PWD/c.yaml ~/.config/cagerun/config.yaml", "rm -f c.yaml; " + grant + "c.yaml"},
+		} {
+			h.prepare(c.link)
+			h.sh(c.script).status(3)
+			h.sh("cat ~/taxes/2026.pdf").blocked(policy.OutsideCage)
+		}
+	})
+}
+
 func TestRepositoryCannotWidenTheCage(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		h.prepare("git init -q ~/other; cd ~/other; echo " + canary + " >f; git add f; git commit -qm f; git worktree add -q ~/other-wt")
