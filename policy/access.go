@@ -55,6 +55,8 @@ type Layout struct {
 	Home, Workspace, Cwd string
 	// Snippet makes listing the home a finding.
 	Snippet bool
+	// Foreign says that the programs are an image's, so that one named ssh may be anything.
+	Foreign bool
 
 	Writable []string // trees that the command may change
 	Readable []string // trees and files that it may read
@@ -193,7 +195,7 @@ func (l *Layout) usesStore(a Access) bool {
 	}
 	rel := below(a.Path, l.Home)
 	// A copy of a shell named "ssh" in the workspace is not ssh.
-	if deepest(a.Process, l.Readable) <= deepest(a.Process, l.Writable) || under(rel, harmlessInStores) {
+	if deepest(a.Process, l.Readable) <= deepest(a.Process, l.Writable) || l.Foreign && Within(rel, ".ssh") || under(rel, harmlessInStores) {
 		return under(rel, harmlessInStores)
 	}
 	return slices.ContainsFunc(storeUsers, func(u storeUser) bool {

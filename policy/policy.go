@@ -37,6 +37,12 @@ type Policy struct {
 	Pids    int64         `json:"pids,omitempty"`
 	Disk    int64         `json:"disk_bytes,omitempty"`
 
+	Image   string `json:"image,omitempty"`
+	Workdir string `json:"workdir,omitempty"`
+	Output  string `json:"output,omitempty"`
+	// Dependencies is the digest of what `cagerun run` installed for the project.
+	Dependencies string `json:"dependencies,omitempty"`
+
 	Hold bool `json:"hold,omitempty"`
 	Live bool `json:"live,omitempty"`
 	// ContestLimit, if not nil, replaces the project's.

@@ -43,6 +43,10 @@ func Settings() []Setting {
 		scalar("pids", "N", "limit processes and threads", parsePids, func(p *Policy) *int64 { return &p.Pids }),
 		scalar("disk", "SIZE", "limit what the command may write, such as 5g", parseSize, func(p *Policy) *int64 { return &p.Disk }),
 
+		scalar("image", "REF", "run on an OCI image: a name in a registry, ./LAYOUT or ./FILE.tar", parseText, func(p *Policy) *string { return &p.Image }),
+		scalar("workdir", "DIR", "start the command in DIR", parseText, func(p *Policy) *string { return &p.Workdir }),
+		scalar("output", "DIR", "make the project read-only, and collect $CAGERUN_OUTPUT into DIR", parseText, func(p *Policy) *string { return &p.Output }),
+
 		scalar("hold", "", "keep changes waiting for approve, even when PASSED", parseSwitch, func(p *Policy) *bool { return &p.Hold }),
 		scalar("live", "", "let changes go straight to the tree; only protected ones are kept out", parseSwitch, func(p *Policy) *bool { return &p.Live }),
 		scalar("contest-limit", "N", "under --live, halt the command after N restores of one path; 0 never halts", parseContestLimit, func(p *Policy) **int { return &p.ContestLimit }),
@@ -70,6 +74,13 @@ func scalar[T comparable](name, arg, help string, parse func(string) (T, error),
 		}
 		return err
 	}}
+}
+
+func parseText(s string) (string, error) {
+	if s == "" || strings.ContainsRune(s, 0) {
+		return "", errors.New("give a value")
+	}
+	return s, nil
 }
 
 func parseSwitch(s string) (bool, error) {
@@ -141,6 +152,14 @@ func (p *Policy) Anchor(dir, home string) {
 		for i, path := range paths {
 			paths[i] = Absolute(path, dir, home)
 		}
+	}
+	for _, path := range []*string{&p.Workdir, &p.Output} {
+		if *path != "" {
+			*path = Absolute(*path, dir, home)
+		}
+	}
+	if path, ok := LocalImage(p.Image); ok {
+		p.Image = Absolute(path, dir, home)
 	}
 }
 

@@ -34,6 +34,8 @@ func (r *Receipt) clean(x *Redactor) {
 	each(&r.Outputs, func(o *Output) { c.text("outputs", &o.Path) })
 	c.args("overrides", &r.Overrides)
 	c.text("policy", &r.Policy.Profile)
+	c.text("policy", texts(&r.Policy.Settings)...)
+	c.text("image_digest", &r.ImageDigest)
 	for _, list := range lists(&r.Policy.Settings) {
 		switch {
 		case len(*list) == 0:
@@ -59,7 +61,11 @@ func (r *Receipt) clean(x *Redactor) {
 	r.Redacted = c.redacted
 }
 
-// lists gives all the free text of a policy.
+// texts and lists give all the free text of a policy.
+func texts(p *policy.Policy) []*string {
+	return []*string{&p.Image, &p.Workdir, &p.Output, &p.Dependencies}
+}
+
 func lists(p *policy.Policy) []*[]string {
 	return []*[]string{
 		&p.AllowRead, &p.AllowWrite, &p.DenyRead, &p.Env, &p.AllowCommand,
@@ -151,6 +157,9 @@ func (r *Receipt) Invocation() (Invocation, error) {
 	}
 	in := Invocation{Command: r.Command, Directory: Original(r.Directory), Policy: r.Policy.Settings, Source: Original(r.Source)}
 	in.Policy.Profile = Original(r.Policy.Profile)
+	for _, text := range texts(&in.Policy) {
+		*text = Original(*text)
+	}
 	for _, list := range append(lists(&in.Policy), &in.Command) {
 		if len(*list) > 0 {
 			each(list, func(s *string) { *s = Original(*s) })

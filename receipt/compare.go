@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // A Difference is one thing that only one of two runs did.
 type Difference struct {
-	// Kind is stamp, exit, finding, program, connection or change.
+	// Kind is stamp, exit, finding, program, connection, change, output or image.
 	Kind string `json:"kind"`
 	// New is true if it is the later run's, false if the earlier's.
 	New  bool   `json:"new"`
@@ -60,9 +61,14 @@ func (r *Receipt) behaviour() []aspect {
 		}
 		changes = append(changes, change)
 	}
+	var outputs []string
+	for _, o := range r.Outputs {
+		outputs = append(outputs, fmt.Sprintf("%s (sha256 %.12s)", o.Path, o.SHA256))
+	}
 	return []aspect{
 		{"stamp", []string{string(r.Stamp)}}, {"exit", []string{exit}}, {"finding", findings},
 		{"program", programs}, {"connection", connections}, {"change", changes},
+		{"output", outputs}, {"image", strings.Fields(r.ImageDigest)},
 	}
 }
 

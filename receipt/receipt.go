@@ -52,6 +52,9 @@ type Receipt struct {
 	Tier   Tier   `json:"cage_tier"`
 	Policy Policy `json:"policy"`
 
+	// ImageDigest identifies the root filesystem, unless that was the host's.
+	ImageDigest string `json:"image_digest,omitempty"`
+
 	// A check adds the snippet's output, hash and language.
 	CageOutput   *string `json:"cage_output,omitempty"`
 	SourceSHA256 string  `json:"source_sha256,omitempty"`

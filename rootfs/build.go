@@ -53,13 +53,18 @@ type builder struct {
 	layers map[string]string // a read-only overlay's top layer, by its path in the cage
 	serial int
 	mounts []string // the host's mount points
+	// image and imageCopy are where the base shows on the bench, once it is needed.
+	image, imageCopy string
 }
 
 // Build prepares every mount of the plan on the bench.
 func (p *Plan) Build(o Options) (*Root, error) {
 	b := &builder{Plan: p, Options: o, maps: idmaps{cage: o.UID}, made: map[string]bool{store: true}, layers: map[string]string{}}
 	defer b.maps.close()
-	paths := p.finish()
+	paths, err := p.finish()
+	if err != nil {
+		return nil, err
+	}
 	if o.Tripwire != nil {
 		o.Tripwire.watch(p.watched(paths))
 	}
@@ -72,7 +77,6 @@ func (p *Plan) Build(o Options) (*Root, error) {
 		}
 	}
 	b.spareTripwire()
-	var err error
 	b.root.PTS, err = newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0620", "max=1024")
 	if err != nil {
 		return nil, err
@@ -104,6 +108,9 @@ func (b *builder) startRoot() error {
 	}
 	if b.root.View, err = newView(upper); err != nil {
 		return err
+	}
+	if b.caller.Base.building() {
+		return b.startLayer()
 	}
 	b.root.Steps = []Step{{Target: initStore, Mount: mount}, {Target: NewRoot, Source: initStore + "/upper"}}
 	if b.Tripwire != nil {
@@ -236,6 +243,10 @@ func (b *builder) mount(path string, e entry) error {
 		return b.mountReadOnly(path, e)
 	case staged:
 		return b.mountTree(path, e)
+	case lent:
+		return b.mountLent(path, e)
+	case image, imageCopy:
+		return b.mountImage(path, e)
 	case hole:
 		return b.mountHole(path)
 	case cover:

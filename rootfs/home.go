@@ -51,7 +51,7 @@ func (p *Plan) addHome() {
 // known, and points tools away from the credential files that stay closed.
 func (p *Plan) AddIdentity() {
 	l := p.Layout
-	if l.Snippet {
+	if l.Snippet || p.caller.Base.building() {
 		return
 	}
 	if l.InStore(filepath.Join(l.Home, ".npmrc")) {

@@ -55,7 +55,18 @@ type node struct {
 func (n node) exists() bool { return n.err == nil }
 
 // host looks at the host's files, asking the kernel about each path once.
-type host struct{ seen map[string]node }
+type host struct {
+	seen map[string]node
+	// at, if set, says where a path is kept.
+	at func(path string) string
+}
+
+func (h *host) real(path string) string {
+	if h.at == nil {
+		return path
+	}
+	return h.at(path)
+}
 
 func (h *host) lstat(path string) node {
 	n, ok := h.seen[path]
@@ -64,7 +75,7 @@ func (h *host) lstat(path string) node {
 	}
 	if parent, ok := h.seen[filepath.Dir(path)]; ok && !parent.exists() {
 		n = parent
-	} else if info, err := os.Lstat(path); err != nil {
+	} else if info, err := os.Lstat(h.real(path)); err != nil {
 		n.err = err
 	} else {
 		n.mode = info.Mode()
@@ -84,7 +95,7 @@ func (h *host) resolve(path string) resolved {
 		if h.lstat(step).mode&fs.ModeSymlink == 0 {
 			return "", false
 		}
-		target, err := os.Readlink(step)
+		target, err := os.Readlink(h.real(step))
 		return target, err == nil
 	})
 	if r.node = h.lstat(r.path); r.mode&fs.ModeSymlink != 0 {

@@ -29,8 +29,8 @@ func (m *idmaps) of(path string) (*os.File, error) {
 		return ns, nil
 	}
 	// Only a process can make a user namespace, and its link to one lasts until it is reaped.
-	// In the role of init, outside a cage, this one does nothing.
-	holder, err := os.StartProcess("/proc/self/exe", []string{"cagerun", "init"}, &os.ProcAttr{Sys: &syscall.SysProcAttr{
+	// As init this one enters no other namespace, and with --help it does nothing.
+	holder, err := os.StartProcess("/proc/self/exe", []string{"cagerun", "init", "--help"}, &os.ProcAttr{Sys: &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWUSER, UidMappings: swap(own.uid, m.cage), GidMappings: swap(own.gid, m.cage),
 	}})
 	if err != nil {

@@ -21,6 +21,7 @@ type Programs struct {
 	// interpreters are run by the kernel for a named program, never by name:
 	// the dynamic loader would run anything.
 	interpreters []string
+	cage         *host
 }
 
 // Allows reports whether the link-free path may be executed. Without a list, any may.
@@ -31,11 +32,11 @@ func (p *Plan) AllowPrograms(command string, names, env []string) (*Programs, er
 	if len(names) == 0 {
 		return nil, nil //nolint:nilnil // a nil list allows every program
 	}
-	ps := &Programs{named: map[string]bool{}}
+	ps := &Programs{named: map[string]bool{}, cage: p.inside()}
 	p.allowProgram(ps, command, env)
 	for _, name := range names {
 		path := p.Program(name, env)
-		if !p.host.resolve(path).mode.IsRegular() || !p.host.resolve(path).exists() {
+		if r := ps.cage.resolve(path); !r.mode.IsRegular() || !r.exists() {
 			return nil, policy.Usagef("--allow-command %s: no such program; give a name on the PATH, or a path", policy.Quote(name))
 		}
 		p.allowProgram(ps, path, env)
@@ -45,16 +46,16 @@ func (p *Plan) AllowPrograms(command string, names, env []string) (*Programs, er
 
 func (p *Plan) allowProgram(ps *Programs, path string, env []string) {
 	const maxInterpreters = 5 // the kernel's own limit
-	if path = p.host.resolve(path).path; ps.named[path] {
+	if path = ps.cage.resolve(path).path; ps.named[path] {
 		return
 	}
 	ps.named[path] = true
 	for range maxInterpreters {
-		words := interpreter(path)
+		words := interpreter(ps.cage.real(path))
 		if len(words) == 0 {
 			return
 		}
-		path = p.host.resolve(policy.Absolute(words[0], p.Layout.Cwd, "/")).path
+		path = ps.cage.resolve(policy.Absolute(words[0], p.Dir, "/")).path
 		ps.interpreters = append(ps.interpreters, path)
 		for _, word := range words[1:] {
 			if strings.HasSuffix(words[0], "/env") && !strings.HasPrefix(word, "-") && !strings.Contains(word, "=") {
@@ -67,6 +68,9 @@ func (p *Plan) allowProgram(ps *Programs, path string, env []string) {
 
 // interpreter gives the words of a script's #! line, or an ELF file's loader.
 func interpreter(path string) []string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil // opening a device can have effects
+	}
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
@@ -139,7 +143,7 @@ func (r *Root) allowExecute(ruleset int, ps *Programs) error {
 	for _, path := range paths {
 		fd, err := r.View.Open(path)
 		if errors.Is(err, unix.EXDEV) { // a file bound by itself
-			fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+			fd, err = unix.Open(ps.cage.real(path), unix.O_PATH|unix.O_CLOEXEC, 0)
 		}
 		if err != nil {
 			continue // what the cage lacks it cannot run

@@ -24,23 +24,28 @@ type Caller struct {
 	Environ   []string
 	// Own are cagerun's state and configuration folders.
 	Own []string
+	// Base, if set, replaces the host's system directories.
+	Base *Base
 }
 
 // kind is how an entry comes into the cage.
 type kind int
 
 const (
-	folder   kind = iota // an empty folder in the throwaway root
-	link                 // a symbolic link there, as on the host
-	file                 // given content
-	system               // the host's, read-only, submounts included
-	readOnly             // the host's, read-only, with its sockets and FIFOs cut off
-	granted              // like readOnly, and readable as the caller's even when that is root
-	device               // the host's device node
-	staged               // a Tree
-	private              // a folder of the cage's own memory, as a mount
-	hole                 // the throwaway root showing through a mount
-	cover                // nothing, over something that a mount would show
+	folder    kind = iota // an empty folder in the throwaway root
+	link                  // a symbolic link there, as on the host
+	file                  // given content
+	system                // the host's, read-only, submounts included
+	readOnly              // the host's, read-only, with its sockets and FIFOs cut off
+	granted               // like readOnly, and readable as the caller's even when that is root
+	device                // the host's device node
+	staged                // a Tree
+	private               // a folder of the cage's own memory, as a mount
+	hole                  // the throwaway root showing through a mount
+	cover                 // nothing, over something that a mount would show
+	lent                  // a folder of cagerun's own
+	image                 // the base's, read-only
+	imageCopy             // the base's, with changes that are thrown away
 )
 
 // An entry is one path of the cage.
@@ -50,6 +55,9 @@ type entry struct {
 	data []byte      // a file's content or a link's target
 	mode fs.FileMode // of a folder or file; 0 for the default
 	tree *Tree
+
+	source   string // of a lent folder
+	writable bool
 }
 
 // A Tree is a staged folder or file: overlay layers, or a private copy to bind.
@@ -59,6 +67,8 @@ type Tree struct {
 	Bind        string
 	// Live is a folder or file of the host to show as it is, in place of all else.
 	Live string
+	// ReadOnly refuses the command's changes. It does not go with Live.
+	ReadOnly bool
 	// Copy gives a private copy to bind when the layers cannot be mounted.
 	Copy func() (string, error)
 	// Mounted receives the overlay, outside the cage and without covers.
@@ -70,10 +80,13 @@ type Plan struct {
 	Layout *policy.Layout
 	// Env points tools at what the plan gives them.
 	Env []string
+	// Dir is where the command starts.
+	Dir string
 
 	caller    Caller
 	host      host
 	entries   map[string]entry
+	lends     bool
 	gitIgnore string // the caller's core.excludesFile
 	// followed are the programs whose interpreters have been looked up.
 	followed map[string]bool
@@ -88,6 +101,10 @@ func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
 	p.Layout = &policy.Layout{
 		Home: p.reach(c.Home).path, Cwd: p.reach(c.Cwd).path, Snippet: pol.Profile == policy.SnippetProfile,
 		OnHost: func(path string) bool { _, err := os.Lstat(path); return err == nil },
+	}
+	if p.Dir = p.Layout.Cwd; c.Base.building() {
+		p.addSystem()
+		return p, nil
 	}
 	p.findStores()
 	for i, path := range pol.DenyRead {
@@ -213,7 +230,7 @@ func (p *Plan) Unshown(args []string) []string {
 		r := p.host.resolve(path)
 		// /dev/stdout and the like lead through /proc, and mean the cage's own.
 		own := slices.ContainsFunc(append(r.links, hop{path: r.path}), func(h hop) bool { return policy.Within(h.path, "/proc") })
-		if r.exists() && r.mode.IsRegular() && !own && p.mayShow(r.path) && !p.shown(r.path) {
+		if r.exists() && r.mode.IsRegular() && !own && p.mayShow(r.path) && !p.shown(r.path) && !p.meansImage(r) {
 			files = append(files, path)
 		}
 	}
@@ -249,7 +266,7 @@ func (p *Plan) Expect(path string) string {
 // working directory.
 func (p *Plan) Scratch(path string, files map[string][]byte) error {
 	p.entries[path] = entry{kind: private, dir: true}
-	p.Layout.Workspace, p.Layout.Cwd = path, path
+	p.Layout.Workspace, p.Layout.Cwd, p.Dir = path, path, path
 	p.Layout.Writable = append(p.Layout.Writable, path)
 	for name, data := range files {
 		if !filepath.IsLocal(name) || filepath.Clean(name) == "." {
@@ -292,7 +309,7 @@ func (p *Plan) getenv(name string) string {
 
 // finish settles what depends on the whole plan, and gives its paths in an
 // order in which parents come first.
-func (p *Plan) finish() []string {
+func (p *Plan) finish() ([]string, error) {
 	l := p.Layout
 	p.add(l.Cwd, entry{kind: folder, dir: true})
 	p.addTemp()
@@ -309,6 +326,9 @@ func (p *Plan) finish() []string {
 			p.entries[path] = entry{kind: cover, dir: r.mode.IsDir()}
 		}
 	}
+	if err := p.graft(); err != nil {
+		return nil, err
+	}
 	var paths []string
 	for path := range p.entries {
 		paths = append(paths, path)
@@ -317,16 +337,16 @@ func (p *Plan) finish() []string {
 	paths = slices.DeleteFunc(paths, p.dropRedundant)
 	for _, path := range paths {
 		switch e := p.entries[path]; e.kind {
-		case staged:
+		case staged, lent, imageCopy:
 			l.Writable = append(l.Writable, path)
-		case system, readOnly, granted, file, link:
+		case system, readOnly, granted, file, link, image:
 			if !policy.Within(path, "/dev") && !policy.WithinAny(path, l.Writable) {
 				l.Readable = append(l.Readable, path)
 			}
 		case folder, device, private, hole, cover:
 		}
 	}
-	return paths
+	return paths, nil
 }
 
 // dropRedundant removes an entry that the mount above it already provides, or

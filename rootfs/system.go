@@ -18,8 +18,10 @@ import (
 var systemTrees = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store",
 	"/var/lib/dpkg", "/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf", "/var/lib/ca-certificates", "/var/cache/fontconfig",
-	"/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage",
 }
+
+// kernelTrees tell runtimes of the machine, whatever the base.
+var kernelTrees = []string{"/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage"}
 
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
@@ -34,16 +36,8 @@ var systemConfigs = []string{"/etc/gitconfig", "/etc/pip.conf", "/etc/npmrc", "/
 const shared = fs.ModeSticky | 0o777
 
 func (p *Plan) addSystem() {
-	for _, dir := range systemTrees {
+	for _, dir := range kernelTrees {
 		p.addTree(dir, system)
-	}
-	// Servers keep sockets in these too. Landlock can refuse those without the
-	// cost of an overlay, which /etc needs anyway for the files that it is given.
-	p.addTree("/etc", readOnly)
-	if LandlockABI() >= landlockSockets {
-		p.addTree("/opt", system)
-	} else {
-		p.addTree("/opt", readOnly)
 	}
 	for _, path := range devices {
 		p.add(path, entry{kind: device})
@@ -57,14 +51,30 @@ func (p *Plan) addSystem() {
 	for _, dir := range []string{"/tmp", "/var/tmp", "/run/lock"} {
 		p.add(dir, entry{kind: folder, dir: true, mode: shared})
 	}
+	if !p.caller.Base.building() {
+		p.addAccount()
+		p.addNameService()
+	}
+	if p.caller.Base != nil {
+		return
+	}
+	for _, dir := range systemTrees {
+		p.addTree(dir, system)
+	}
+	// Servers keep sockets in these too. Landlock can refuse those without the
+	// cost of an overlay, which /etc needs anyway for the files that it is given.
+	p.addTree("/etc", readOnly)
+	if LandlockABI() >= landlockSockets {
+		p.addTree("/opt", system)
+	} else {
+		p.addTree("/opt", readOnly)
+	}
 	for _, path := range systemConfigs {
 		data := p.host.read(path)
 		if clean := policy.ScrubCredentials(data); !bytes.Equal(clean, data) {
 			p.Provide(path, clean)
 		}
 	}
-	p.addAccount()
-	p.addNameService()
 	p.addSSHConfig()
 }
 
@@ -96,7 +106,7 @@ func (p *Plan) addAccount() {
 	if name == "" || strings.ContainsAny(name, ":\n") {
 		name = "user" + strconv.Itoa(c.UID)
 	}
-	passwd := p.host.read("/etc/passwd")
+	passwd := p.systemFile("/etc/passwd")
 	account := record(passwd, c.UID)
 	if len(account) == 7 {
 		name = account[0]
@@ -108,7 +118,7 @@ func (p *Plan) addAccount() {
 		account[5] = c.Home
 		p.Provide("/etc/passwd", append([]byte(strings.Join(account, ":")+"\n"), passwd...))
 	}
-	if groups := p.host.read("/etc/group"); record(groups, c.GID) == nil {
+	if groups := p.systemFile("/etc/group"); record(groups, c.GID) == nil {
 		p.Provide("/etc/group", append(fmt.Appendf(nil, "%s:x:%d:\n", name, c.GID), groups...))
 	}
 	p.Env = append(p.Env, "HOME="+c.Home, "USER="+name, "LOGNAME="+name)
@@ -119,7 +129,7 @@ func (p *Plan) addAccount() {
 func (p *Plan) addNameService() {
 	const path = "/etc/nsswitch.conf"
 	config := []byte("shadow: none\ngshadow: none\n")
-	for line := range bytes.Lines(p.host.read(path)) {
+	for line := range bytes.Lines(p.systemFile(path)) {
 		if database, _, _ := bytes.Cut(line, []byte(":")); !bytes.HasSuffix(bytes.TrimSpace(database), []byte("shadow")) {
 			config = append(config, line...)
 		}

@@ -29,6 +29,9 @@ var prefixMarkers = []string{"pyvenv.cfg", "conda-meta", "release", "pkg/tool"}
 
 // AddToolchains shows the programs on the cage's PATH, and what they need.
 func (p *Plan) AddToolchains(env []string) {
+	if p.caller.Base != nil {
+		return
+	}
 	l := p.Layout
 	path, _ := policy.Getenv(env, "PATH")
 	for _, dir := range filepath.SplitList(path) {
@@ -198,18 +201,18 @@ func (p *Plan) show(path string) {
 // Program finds a program as a shell would, shows it, and gives its path. For a
 // name that is nowhere on the PATH it gives "".
 func (p *Plan) Program(name string, env []string) string {
-	found := ""
+	found, cage := "", p.inside()
 	if strings.Contains(name, "/") {
-		found = policy.Absolute(name, p.Layout.Cwd, p.Layout.Home)
+		found = policy.Absolute(name, p.Dir, p.Layout.Home)
 	} else {
 		path, _ := policy.Getenv(env, "PATH")
 		for _, dir := range filepath.SplitList(path) {
-			candidate := policy.Absolute(filepath.Join(dir, name), p.Layout.Cwd, p.Layout.Home)
-			r := p.host.resolve(candidate)
+			candidate := policy.Absolute(filepath.Join(dir, name), p.Dir, p.Layout.Home)
+			r := cage.resolve(candidate)
 			if !r.exists() {
 				continue
 			}
-			if !r.mode.IsDir() && unix.Access(candidate, unix.X_OK) == nil {
+			if !r.mode.IsDir() && unix.Access(cage.real(r.path), unix.X_OK) == nil {
 				found = candidate
 				break
 			}
@@ -218,7 +221,7 @@ func (p *Plan) Program(name string, env []string) string {
 			}
 		}
 	}
-	if found != "" {
+	if found != "" && p.caller.Base == nil {
 		p.addProgram(found)
 	}
 	return found

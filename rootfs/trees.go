@@ -177,7 +177,7 @@ func (b *builder) mountTree(path string, e entry) error {
 			return fmt.Errorf("stage %q: %w; copying it instead: %w", path, err, copyErr)
 		}
 	}
-	return b.attachClone(path, t.Bind, attrWritable, e.dir)
+	return b.attachClone(path, t.Bind, t.attrs(), e.dir)
 }
 
 func (b *builder) overlayTree(path string, t *Tree) error {
@@ -205,5 +205,12 @@ func (b *builder) overlayTree(path string, t *Tree) error {
 		return err
 	}
 	t.Mounted(dir)
-	return b.attachClone(path, at, attrWritable, true)
+	return b.attachClone(path, at, t.attrs(), true)
+}
+
+func (t *Tree) attrs() uint64 {
+	if t.ReadOnly {
+		return attrReadOnly
+	}
+	return attrWritable
 }

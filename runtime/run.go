@@ -37,6 +37,11 @@ type Request struct {
 	Progress func(done, total int)
 	// NeverApply withholds the changes whatever the stamp.
 	NeverApply bool
+	// Throwaway still collects the output of such a run.
+	Throwaway bool
+	// Pulling, if set, hears how an image's download goes.
+	Pulling func(done, total int64)
+	Step    Step
 
 	// Scratch, if not nil, replaces the workspace by an empty one in memory,
 	// ScratchDir, that holds these files.
@@ -67,6 +72,8 @@ type run struct {
 	judge   *policy.Judge
 	limits  limits.Limits
 
+	base     base
+	output   *output
 	cage     *cage
 	journal  *journal
 	group    func() *limits.Group
@@ -101,6 +108,10 @@ type run struct {
 func Run(ctx context.Context, req *Request) (*Result, error) {
 	r, err := newRun(req)
 	if err != nil {
+		return nil, err
+	}
+	defer r.base.close()
+	if err := r.openBase(ctx); err != nil {
 		return nil, err
 	}
 	return r.execute(ctx)

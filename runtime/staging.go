@@ -26,6 +26,9 @@ func (r *run) findWorkspace(plan *rootfs.Plan) (whyNone string, err error) {
 	if r.Scratch != nil {
 		return "", plan.Scratch(ScratchDir, r.Scratch)
 	}
+	if r.Step.Base != nil {
+		return "", nil
+	}
 	l.Workspace, whyNone = workspace.Find(l.Cwd, l.Home, func(dir string) bool { return policy.IsSystemDir(dir) || l.InStore(dir) })
 	for _, denied := range r.Policy.DenyRead {
 		if l.Workspace != "" && policy.Within(l.Workspace, denied) {
@@ -40,7 +43,7 @@ func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
 	l := plan.Layout
 	o := workspace.Options{
 		Dir: l.Cwd, Home: l.Home, StateDir: r.StateDir, RunDir: r.journal.dir, RunID: r.receipt.ID,
-		Policy: &r.Policy, Private: plan.Secrets(), DiskLimit: r.limits.Disk, Judge: r.judge, Warn: r.Warn,
+		Policy: &r.Policy, Private: plan.Secrets(), DiskLimit: r.limits.Disk, Judge: r.judge, Warn: r.Warn, Metered: r.Step.written(),
 	}
 	if r.Scratch == nil {
 		o.Root, o.Caches = l.Workspace, plan.Caches()
@@ -68,7 +71,7 @@ func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
 			dir = info.IsDir()
 		}
 		plan.Stage(t.Path, dir, &rootfs.Tree{
-			Lower: t.Lower, Upper: t.Upper, Work: t.Work, Bind: t.Bind, Live: t.Live,
+			Lower: t.Lower, Upper: t.Upper, Work: t.Work, Bind: t.Bind, Live: t.Live, ReadOnly: r.Policy.Output != "" && t.Path == l.Workspace,
 			Mounted: func(dir *os.File) { stage.Mounted(i, dir) },
 			Copy: func() (string, error) {
 				copied, err := stage.Copy(i)

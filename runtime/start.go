@@ -1,9 +1,9 @@
 package runtime
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -65,7 +65,7 @@ func (r *run) start() (err error) {
 func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	pol := &r.Policy
 	plan, err := rootfs.NewPlan(rootfs.Caller{
-		UID: r.id.UID, GID: r.id.GID, Home: r.Home, Cwd: r.Dir, Environ: r.Environ, Own: []string{r.StateDir, r.ConfigDir},
+		UID: r.id.UID, GID: r.id.GID, Home: r.Home, Cwd: r.Dir, Environ: r.Environ, Own: []string{r.StateDir, r.ConfigDir}, Base: r.root(),
 	}, pol)
 	if err != nil {
 		return nil, nil, err
@@ -87,13 +87,24 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	if r.staging, err = r.openStaging(plan); err != nil {
 		return nil, nil, err
 	}
+	if r.output, err = r.openOutput(plan); err != nil {
+		return nil, nil, err
+	}
+	dir, err := r.applyBase(plan)
+	if err != nil {
+		return nil, nil, err
+	}
+	plan.Dir = cmp.Or(dir, plan.Dir)
 	plan.AddIdentity()
 	for path, data := range r.Files {
 		plan.Provide(path, data)
 	}
 
-	command := &wire.Command{Args: r.Command, Dir: r.layout.Cwd, UID: int64(r.id.UID), GID: int64(r.id.GID), FileSize: r.FileSize}
-	if command.Env, err = pol.Environ(r.Environ, slices.Concat(plan.Env, r.Env, []string{"PWD=" + r.pwd()})); err != nil {
+	command := &wire.Command{Args: r.Command, Dir: plan.Dir, UID: int64(r.id.UID), GID: int64(r.id.GID), FileSize: r.FileSize}
+	if r.Step.Base != nil {
+		command.UID, command.GID = int64(r.Step.UID), int64(r.Step.GID)
+	}
+	if command.Env, err = r.environ(plan, cmp.Or(dir, r.pwd())); err != nil {
 		return nil, nil, err
 	}
 	plan.AddToolchains(command.Env)
@@ -122,7 +133,11 @@ func (r *run) pwd() string {
 // build prepares the mounts.
 func (r *run) build(plan *rootfs.Plan) (*rootfs.Root, error) {
 	// Without a tripwire the filter traps reads too: slower, and as exact.
-	if r.tripwire, r.whyNoTripwire = rootfs.NewTripwire(r.id.cageUID, r.id.cageGID, r); r.tripwire != nil {
+	// The step of a build needs neither: no path in it is the user's.
+	if r.Step.Base == nil {
+		r.tripwire, r.whyNoTripwire = rootfs.NewTripwire(r.id.cageUID, r.id.cageGID, r)
+	}
+	if r.tripwire != nil {
 		go func() {
 			r.tripwire.Serve()
 			r.lostWitness("the tripwire stopped")
@@ -150,7 +165,10 @@ func (r *run) mountAll(steps []rootfs.Step) error {
 // confine adds the filter and the limits to the command, and has init assemble
 // the root and enter it.
 func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
-	profile := seccomp.Profile{TrapReads: r.tripwire == nil, Root: r.id.root(), Direct: r.live != nil, StreamsOnly: r.live != nil && r.live.connects}
+	profile := seccomp.Profile{
+		TrapReads: r.tripwire == nil && r.Step.Base == nil, Root: r.id.root(), Build: r.Step.Base != nil,
+		Direct: r.live != nil, StreamsOnly: r.live != nil && r.live.connects,
+	}
 	// The one listener that a process may have can be taken only if a filter is there already.
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
 	mayBeUnwitnessed := mode == unix.SECCOMP_MODE_FILTER && r.tripwire != nil && r.live == nil

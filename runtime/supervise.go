@@ -201,6 +201,7 @@ func (r *run) lastReading(largestProcess, leftBehind int64) {
 }
 
 func (r *run) checkDisk() {
+	r.output.check()
 	files, full := rootfs.Full()
 	used, low := r.staging.diskUsed(r.proc)
 	switch {

@@ -24,6 +24,8 @@ type Profile struct {
 	// Direct refuses fchmod with a setuid or setgid bit, and StreamsOnly then also
 	// Unix datagram sockets. Both need a listener that refuses the rest.
 	Direct, StreamsOnly bool
+	// Build lets changes of owner and identity succeed without effect.
+	Build bool
 }
 
 // A rule is one line of the filter.
@@ -82,7 +84,13 @@ func (p Profile) rules() []rule {
 	if p.PinnedCPUs {
 		affinity.action = fail(unix.EPERM)
 	}
-	return p.directRules(slices.Concat(rules, []rule{affinity}, p.witnessRules()))
+	rules = slices.Concat(rules, []rule{affinity}, p.witnessRules())
+	if p.Build {
+		names := pretended.names()
+		rules = slices.DeleteFunc(rules, func(r rule) bool { return slices.Contains(names, r.call) })
+		add([]group{pretended}, fail(0))
+	}
+	return p.directRules(rules)
 }
 
 func (p Profile) witnessRules() []rule {

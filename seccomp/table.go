@@ -73,3 +73,7 @@ var absent = []group{
 	{"keyrings are not namespaced", `keyctl add_key request_key`},
 	{"a wide kernel surface that ordinary work does not need", `userfaultfd perf_event_open fanotify_init syslog`},
 }
+
+// pretended calls report success in the step of a build, and never reach the kernel.
+var pretended = group{"package managers insist on owners and ids that a cage with one id does not have",
+	`chown lchown fchown fchownat setuid setgid setreuid setregid setresuid setresgid setgroups capset`}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -71,7 +72,7 @@ func (m *meter) exclude(size int64) {
 func (s *Stage) DiskUsed(procDir string) (used int64, lowOnSpace bool) {
 	// slack is what a run may take of a drive that was nearly full already.
 	const slack = 32 << 20
-	if len(s.trees) == 0 {
+	if len(s.trees)+len(s.Metered) == 0 {
 		return 0, false
 	}
 	m := &s.meter
@@ -90,7 +91,7 @@ func (s *Stage) DiskUsed(procDir string) (used int64, lowOnSpace bool) {
 // and the drive's reserve. That call can fill a drive between two calls of DiskUsed.
 func (s *Stage) MayAllocate(size int64) bool {
 	const small = 1 << 20
-	if len(s.trees) == 0 || size < 0 {
+	if len(s.trees)+len(s.Metered) == 0 || size < 0 {
 		return true
 	}
 	m := &s.meter
@@ -114,8 +115,12 @@ func (s *Stage) overLimit(size int64) bool { return s.DiskLimit > 0 && size > s.
 func (s *Stage) count(now space) {
 	m, began := &s.meter, time.Now()
 	used, seen := s.live.grown()-m.copies, map[fileID]bool{}
+	dirs := slices.Clone(s.Metered)
 	for _, t := range s.trees {
-		walk(s.upper(t), func(_ string, n node) bool {
+		dirs = append(dirs, s.upper(t))
+	}
+	for _, dir := range dirs {
+		walk(dir, func(_ string, n node) bool {
 			if seen[n.id()] {
 				n.blocks = 0 // one more name for it
 			}
@@ -146,7 +151,7 @@ func (s *Stage) deletedOpen(procDir string) int64 {
 			// The name comes first: a stat elsewhere in the cage could reach the tripwire.
 			target, _ := os.Readlink(dir + d.Name())
 			var st unix.Stat_t
-			if !strings.HasSuffix(target, " (deleted)") || s.treeOf(target) == nil || unix.Stat(dir+d.Name(), &st) != nil {
+			if !strings.HasSuffix(target, " (deleted)") || s.treeOf(target) == nil && len(s.Metered) == 0 || unix.Stat(dir+d.Name(), &st) != nil {
 				continue
 			}
 			if n := nodeOf(&st); st.Nlink == 0 && !seen[n.id()] {

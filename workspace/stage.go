@@ -36,6 +36,8 @@ type Options struct {
 	Private []string
 	// DiskLimit is the limit in force, in bytes; it sets how often DiskUsed measures.
 	DiskLimit int64
+	// Metered are further folders, on the filesystem of StateDir, that count towards it.
+	Metered []string
 	// Owner is the cage's identity on the host when root started the run.
 	Owner *Owner
 	Judge *policy.Judge
@@ -152,7 +154,7 @@ func (s *Stage) open() error {
 		}
 	}
 	s.announce()
-	if len(s.trees) == 0 {
+	if len(s.trees)+len(s.Metered) == 0 {
 		return nil
 	}
 	if err := os.Mkdir(s.dir, 0o700); err != nil {

@@ -51,6 +51,8 @@ func cageCommand() *cobra.Command {
 // for a subcommand, today's or a later one.
 func commandAfterDashes(cmd *cobra.Command, args []string) error {
 	switch {
+	case len(args) == 0 && cmd.Flags().Changed("image"): // it may name a command
+		return nil
 	case len(args) == 0:
 		return errors.New("give a command to run: cagerun -- CMD [ARG...]")
 	case cmd.ArgsLenAtDash() == 0:
@@ -68,7 +70,7 @@ func commandAfterDashes(cmd *cobra.Command, args []string) error {
 func newRequest(command []string) (*runtime.Request, error) {
 	req := &runtime.Request{
 		Command: command, Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		Warn: func(message string) { warnf("%s", message) },
+		Warn: func(message string) { warnf("%s", message) }, Pulling: pullingLine(),
 	}
 	var err error
 	if req.Dir, err = os.Getwd(); err != nil {

@@ -30,6 +30,7 @@ func subcommands() []*cobra.Command {
 		vetCommand(),
 		serveCommand(),
 		serveJobCommand(),
+		imagesCommand(),
 		receiptsCommand(),
 		showCommand(),
 		verifyCommand(),

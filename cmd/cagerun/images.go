@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"cagerun/policy"
+	"cagerun/rootfs/image"
+)
+
+func imagesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "images", Short: "List, refresh and prune the cached images and dependencies", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withImages(func(store *image.Store, _ *cobra.Command, _ []string) error {
+		all := store.List()
+		if *asJSON {
+			return printJSON(all)
+		}
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tLAST USED")
+		for _, l := range all {
+			fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\n", policy.Printable(l.Name), l.Digest, policy.Size(l.Size), l.LastUsed.Local().Format("2006-01-02 15:04"))
+		}
+		return table.Flush()
+	})
+	cmd.AddCommand(pullCommand(), pruneCommand())
+	return cmd
+}
+
+func withImages(do func(*image.Store, *cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		dir, err := stateDir()
+		if err != nil {
+			return err
+		}
+		store := image.At(dir, func(message string) { warnf("%s", message) })
+		store.Progress = pullingLine()
+		return do(store, cmd, args)
+	}
+}
+
+func pullCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "pull REF", Short: "Fetch an image, or what its tag names today, and print its digest", Args: cobra.ExactArgs(1)}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withImages(func(store *image.Store, cmd *cobra.Command, args []string) error {
+		here, err := newRequest(nil)
+		if err != nil {
+			return err
+		}
+		asked := policy.Policy{Image: args[0]}
+		asked.Anchor(here.Dir, here.Home)
+		img, err := store.Pull(cmd.Context(), asked.Image)
+		if err != nil {
+			return err
+		}
+		defer img.Close()
+		if *asJSON {
+			return printJSON(map[string]string{"digest": img.Digest})
+		}
+		fmt.Println(img.Digest)
+		return nil
+	})
+	return cmd
+}
+
+func pruneCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "prune", Short: "Remove the images, build steps and dependencies that no run is using", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	age := cmd.Flags().Duration("unused", 0, "only those not used for `DURATION`, such as 720h")
+	cmd.RunE = withImages(func(store *image.Store, _ *cobra.Command, _ []string) error {
+		pruned, err := store.Prune(time.Now().Add(-*age))
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(pruned)
+		}
+		fmt.Printf("removed %d, kept %d in use\n", pruned.Removed, pruned.InUse)
+		return nil
+	})
+	return cmd
+}
+
+// pullingLine shows on a terminal how far a download has come.
+func pullingLine() func(done, total int64) {
+	var next time.Time
+	return func(done, total int64) {
+		switch now := time.Now(); {
+		case done < total && now.Before(next) || !term.IsTerminal(int(os.Stderr.Fd())):
+		case done < total:
+			next = now.Add(100 * time.Millisecond)
+			fmt.Fprintf(os.Stderr, "\r%-50s\r", "cagerun: "+policy.Size(done)+" of "+policy.Size(total))
+		default:
+			fmt.Fprintf(os.Stderr, "\r%50s\r", "")
+		}
+	}
+}

@@ -1,0 +1,244 @@
+package image
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// Limits on what is written into one tree.
+const (
+	maxBytes   = 128 << 30
+	maxEntries = 4_000_000
+	// reserve is the free space that a tree never takes.
+	reserve = 256 << 20
+)
+
+// A Draft is a tree that is being made, by one goroutine. No cage writes to Root
+// while its methods run, so a path that they have resolved stays as it is.
+type Draft struct {
+	Root string
+	// Scratch is an empty folder on the same filesystem, which is thrown away.
+	Scratch string
+
+	// parent is the folder of the last entry, parentName what that called it.
+	parent     *os.File
+	parentName string
+	buffer     []byte
+
+	written usage
+	// checkAt is how much may be written before the drive is looked at again.
+	checkAt int64
+}
+
+func statOf(info fs.FileInfo) *syscall.Stat_t {
+	st, _ := info.Sys().(*syscall.Stat_t) // always so on Linux
+	return st
+}
+
+// Inherit fills an empty draft with the content of a tree. The files are
+// shared, which is safe because Put replaces a file and never rewrites one.
+func (d *Draft) Inherit(t *Tree) error {
+	return filepath.WalkDir(t.Root, func(from string, entry fs.DirEntry, err error) error {
+		to := d.Root + from[len(t.Root):]
+		if err != nil || to == d.Root {
+			return err
+		}
+		if !entry.IsDir() {
+			return os.Link(from, to)
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		return errors.Join(os.Mkdir(to, 0o700), os.Chmod(to, info.Mode()))
+	})
+}
+
+// Resolve follows a name as a process rooted in root would, and gives the path
+// on the host, which is always below root.
+func Resolve(root, name string) (string, error) { return securejoin.SecureJoin(root, name) }
+
+// clean gives an entry's name as an absolute path of the tree.
+func clean(name string) (string, error) {
+	if strings.Contains(name, "..") && slices.Contains(strings.Split(name, "/"), "..") {
+		return "", fmt.Errorf("the path %q leaves its folder", name)
+	}
+	return path.Clean("/" + name), nil
+}
+
+// enter makes the folder of an entry the parent, creating what is missing.
+func (d *Draft) enter(dir string) error {
+	if d.parent != nil && d.parentName == dir {
+		return nil
+	}
+	d.leaveParent()
+	at, err := Resolve(d.Root, dir)
+	if err != nil {
+		return err
+	}
+	if d.parent, err = openDir(at); err == nil {
+		d.parentName = dir
+	}
+	return err
+}
+
+// openDir makes folders whose mode does not depend on the umask.
+func openDir(at string) (*os.File, error) {
+	fd, err := unix.Open(at, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) {
+		above, err := openDir(filepath.Dir(at))
+		if err == nil {
+			err = errors.Join(above.Close(), os.Mkdir(at, 0o700), os.Chmod(at, 0o755))
+		}
+		if err != nil {
+			return nil, err
+		}
+		return openDir(at)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), at), nil
+}
+
+func (d *Draft) leaveParent() {
+	if d.parent != nil {
+		_ = d.parent.Close()
+		d.parent = nil
+	}
+}
+
+// Put writes one entry over whatever has its name; folders merge. Links on the
+// way to it are followed within the tree, and one at its end is replaced.
+// Devices, FIFOs and sockets only remove what was there.
+func (d *Draft) Put(h *tar.Header, content io.Reader) error {
+	_, err := d.put(h, content)
+	return err
+}
+
+// put also gives the entry's path on the host.
+func (d *Draft) put(h *tar.Header, content io.Reader) (string, error) {
+	name, err := clean(h.Name)
+	if err != nil || name == "/" {
+		return d.Root, err
+	}
+	if err := d.spend(h.Size); err != nil {
+		return "", err
+	}
+	dir, base := path.Split(name)
+	if err := d.enter(dir); err != nil {
+		return "", fmt.Errorf("write %q: %w", name, err)
+	}
+	at := filepath.Join(d.parent.Name(), base)
+	if err = d.create(base, h, content); errors.Is(err, fs.ErrExist) {
+		if err = os.RemoveAll(at); err == nil {
+			err = d.create(base, h, content)
+		}
+		d.leaveParent() // the way to it may have led through what was replaced
+	}
+	if err != nil {
+		return "", fmt.Errorf("write %q: %w", name, err)
+	}
+	return at, nil
+}
+
+// create fails with EEXIST, before it reads any content, if the name is taken.
+func (d *Draft) create(name string, h *tar.Header, content io.Reader) error {
+	// The one owner stands in for root, who needs no permission.
+	dir, mode := int(d.parent.Fd()), uint32(h.Mode)&0o777|0o400
+	var err error
+	switch h.Typeflag {
+	case tar.TypeDir:
+		var st unix.Stat_t
+		if err = unix.Mkdirat(dir, name, 0o700); errors.Is(err, unix.EEXIST) &&
+			unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			err = nil
+		}
+		if err != nil {
+			return err
+		}
+		return unix.Fchmodat(dir, name, mode|0o700|uint32(h.Mode)&unix.S_ISVTX, 0)
+	case tar.TypeLink:
+		return d.link(h.Linkname, dir, name)
+	case tar.TypeSymlink:
+		err = unix.Symlinkat(h.Linkname, dir, name)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		err = d.write(dir, name, mode, content)
+	default:
+		if unix.Fstatat(dir, name, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil {
+			return unix.EEXIST
+		}
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	at := unix.Timespec{Sec: h.ModTime.Unix(), Nsec: int64(h.ModTime.Nanosecond())}
+	return unix.UtimesNanoAt(dir, name, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func (d *Draft) write(dir int, name string, mode uint32, content io.Reader) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	if d.buffer == nil {
+		d.buffer = make([]byte, chunkSize)
+	}
+	// Bare interfaces, or each file would get a buffer of its own.
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, struct{ io.Reader }{content}, d.buffer)
+	return errors.Join(err, unix.Fchmod(fd, mode), file.Close())
+}
+
+func (d *Draft) link(target string, dir int, name string) error {
+	target, err := clean(target)
+	if err != nil {
+		return err
+	}
+	from, err := Resolve(d.Root, path.Dir(target))
+	if err != nil {
+		return err
+	}
+	if err := unix.Linkat(unix.AT_FDCWD, filepath.Join(from, path.Base(target)), dir, name, 0); err != nil {
+		return fmt.Errorf("link to %q, which must be a file of the image: %w", target, err)
+	}
+	return nil
+}
+
+// spend refuses an entry that would pass a limit, before any of it is written.
+func (d *Draft) spend(size int64) error {
+	const block, stride = 4096, 16 << 20
+	size = min(max(size, 0), maxBytes) + block
+	d.written.Files++
+	switch d.written.Bytes += size; {
+	case d.written.Bytes > maxBytes || d.written.Files > maxEntries:
+		return fmt.Errorf("it holds more than %s or %d files", policy.Size(maxBytes), maxEntries)
+	case d.written.Bytes < d.checkAt:
+		return nil
+	}
+	d.checkAt = d.written.Bytes + stride
+	return roomFor(d.Root, size)
+}
+
+func roomFor(dir string, size int64) error {
+	var st unix.Statfs_t
+	if unix.Statfs(dir, &st) == nil && (int64(st.Bavail)*st.Bsize-reserve < size || st.Files > 0 && st.Ffree < 10_000) {
+		return errors.New("the drive of cagerun's state would be full; free some space, as with 'cagerun images prune'")
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package image
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"cagerun/policy"
+)
+
+// Config is the part of an image's configuration that bears on a run or a build.
+type Config struct {
+	Env        []string `json:",omitempty"`
+	Entrypoint []string `json:",omitempty"`
+	Cmd        []string `json:",omitempty"`
+	Shell      []string `json:",omitempty"`
+	OnBuild    []string `json:",omitempty"`
+	WorkingDir string   `json:",omitempty"`
+	User       string   `json:",omitempty"`
+}
+
+// An Image is a tree and its configuration. The caller closes it.
+type Image struct {
+	*Tree
+	Digest string
+	Config Config
+}
+
+// A record is an image in the cache.
+type record struct {
+	Version int    `json:"version"`
+	Tree    string `json:"tree"`
+	Config  Config `json:"config"`
+}
+
+// An alias is a name for an image.
+type alias struct {
+	Version int    `json:"version"`
+	Name    string `json:"name"`
+	Digest  string `json:"digest"`
+	// Stamp tells whether a file on disk is still the one that was read.
+	Stamp string `json:"stamp,omitempty"`
+}
+
+const digestPrefix = "sha256:"
+
+func isDigest(ref string) bool {
+	sum, err := hex.DecodeString(strings.TrimPrefix(ref, digestPrefix))
+	return strings.HasPrefix(ref, digestPrefix) && err == nil && len(sum) == 32
+}
+
+// Digest names an image that was made here rather than pulled.
+func Digest(tree string, config Config) string {
+	return digestPrefix + Key(tree, fmt.Sprintf("%q", config))
+}
+
+func (s *Store) recordPath(digest string) string {
+	return filepath.Join(s.Dir, recordsDir, strings.TrimPrefix(digest, digestPrefix)+".json")
+}
+
+func (s *Store) aliasPath(name string) string {
+	return filepath.Join(s.Dir, namesDir, Key(name)+".json")
+}
+
+// Open gives the image that ref names: the digest of a cached one, the absolute
+// path of an OCI layout or a saved tar, or a name in a registry. A registry is
+// asked only about a name that the cache lacks.
+func (s *Store) Open(ctx context.Context, ref string) (*Image, error) {
+	if isDigest(ref) {
+		img, err := s.byDigest(ref)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = policy.Usagef("the image %s is not in the cache; pull or build it again", ref)
+		}
+		return img, err
+	}
+	name, err := canonical(ref)
+	if err != nil {
+		return nil, err
+	}
+	var known alias
+	if readJSON(s.aliasPath(name), &known) && known.Version == format && known.Stamp == stampOf(name) {
+		if img, err := s.byDigest(known.Digest); !errors.Is(err, fs.ErrNotExist) {
+			return img, err
+		}
+	}
+	return s.Pull(ctx, ref)
+}
+
+func (s *Store) byDigest(digest string) (*Image, error) {
+	var r record
+	if !readJSON(s.recordPath(digest), &r) || r.Version != format {
+		return nil, fs.ErrNotExist
+	}
+	tree, err := s.Tree(r.Tree)
+	if err != nil {
+		return nil, err
+	}
+	return &Image{Tree: tree, Digest: digest, Config: r.Config}, nil
+}
+
+// Name records an image, under its digest and under a name.
+func (s *Store) Name(name string, img *Image) error { return s.name(name, "", img) }
+
+func (s *Store) name(name, stamp string, img *Image) error {
+	if err := writeJSON(s.recordPath(img.Digest), record{format, img.Key, img.Config}); err != nil {
+		return err
+	}
+	return writeJSON(s.aliasPath(name), alias{format, name, img.Digest, stamp})
+}
+
+// stampOf is empty for a name in a registry.
+func stampOf(name string) string {
+	if !filepath.IsAbs(name) {
+		return ""
+	}
+	path, _ := splitLocal(name)
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		info, err = os.Stat(filepath.Join(path, indexFile))
+	}
+	if err != nil {
+		return err.Error()
+	}
+	st := statOf(info)
+	return fmt.Sprint(st.Dev, st.Ino, st.Size, st.Ctim.Nano())
+}

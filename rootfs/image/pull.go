@@ -1,0 +1,244 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"cagerun/policy"
+)
+
+// Limits on an image's description.
+const (
+	maxDocument = 4 << 20
+	maxLayers   = 256
+	maxNesting  = 4
+)
+
+// A source holds the blobs of an image. Nothing that it gives is trusted.
+type source interface {
+	manifest(v1.Descriptor) (io.ReadCloser, error)
+	blob(v1.Descriptor) (io.ReadCloser, error)
+}
+
+// A recipe is an image before its layers are read.
+type recipe struct {
+	digest v1.Hash
+	config configFile
+	layers []layer
+}
+
+type configFile struct {
+	OS, Architecture string
+	Config           Config
+	RootFS           struct {
+		DiffIDs []v1.Hash `json:"diff_ids"`
+	}
+}
+
+type layer struct {
+	v1.Descriptor
+	// inflated is set when the digest is that of the decompressed stream.
+	inflated bool
+	open     func() (io.ReadCloser, error)
+}
+
+// Pull reads ref anew, and unpacks it unless the cache has its layers.
+func (s *Store) Pull(ctx context.Context, ref string) (*Image, error) {
+	name, err := canonical(ref)
+	if err != nil {
+		return nil, err
+	}
+	stamp, fetch := stampOf(name), s.pull
+	if filepath.IsAbs(name) {
+		fetch = s.load
+	}
+	img, err := fetch(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("image %s: %w", policy.Quote(ref), err)
+	}
+	if err := s.name(name, stamp, img); err != nil {
+		img.Close()
+		return nil, err
+	}
+	return img, nil
+}
+
+// A verifier hashes what is read through it.
+type verifier struct {
+	io.Reader
+	sum  hash.Hash
+	want v1.Hash
+}
+
+func verifying(r io.Reader, want v1.Hash) *verifier {
+	sum := sha256.New()
+	return &verifier{io.TeeReader(io.LimitReader(r, maxBytes), sum), sum, want}
+}
+
+// check reads the rest.
+func (v *verifier) check() error {
+	if _, err := io.Copy(io.Discard, v); err != nil {
+		return err
+	}
+	if got := fmt.Sprintf("%s%x", digestPrefix, v.sum.Sum(nil)); got != v.want.String() {
+		return fmt.Errorf("it is corrupt: its digest is %s", got)
+	}
+	return nil
+}
+
+// readDocument parses a manifest or a configuration, once it has proved to be the one asked for.
+func readDocument[T manifest | configFile](open func(v1.Descriptor) (io.ReadCloser, error), d v1.Descriptor) (doc T, err error) {
+	r, err := open(d)
+	if err != nil {
+		return doc, err
+	}
+	defer r.Close()
+	in := verifying(r, d.Digest)
+	data, err := readSmall(in)
+	if err = cmp.Or(err, in.check()); err == nil {
+		err = json.Unmarshal(data, &doc)
+	}
+	if err != nil {
+		err = fmt.Errorf("read %s: %w", d.Digest, err)
+	}
+	return doc, err
+}
+
+func readSmall(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxDocument+1))
+	if len(data) > maxDocument {
+		return nil, fmt.Errorf("it is larger than %s", policy.Size(maxDocument))
+	}
+	return data, err
+}
+
+// A manifest is an image's, or an index of them.
+type manifest struct {
+	Manifests []v1.Descriptor
+	Config    v1.Descriptor
+	Layers    []v1.Descriptor
+}
+
+// forThisMachine leaves out the entries of an index that are for other platforms.
+func forThisMachine(all []v1.Descriptor) ([]v1.Descriptor, error) {
+	fit := slices.DeleteFunc(slices.Clone(all), func(d v1.Descriptor) bool {
+		return d.Platform != nil && (d.Platform.OS != "linux" || d.Platform.Architecture != runtime.GOARCH)
+	})
+	if len(fit) == 0 {
+		return nil, fmt.Errorf("it has no build for linux/%s", runtime.GOARCH)
+	}
+	return fit, nil
+}
+
+// describe follows indexes from top down to this machine's image.
+func describe(src source, top v1.Descriptor) (*recipe, error) {
+	m, err := readDocument[manifest](src.manifest, top)
+	for depth := 0; err == nil && len(m.Manifests) > 0 && depth < maxNesting; depth++ {
+		if m.Manifests, err = forThisMachine(m.Manifests); err == nil {
+			m, err = readDocument[manifest](src.manifest, m.Manifests[0])
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !m.Config.MediaType.IsConfig() {
+		return nil, errors.New("it is not an OCI or Docker (schema 2) image")
+	}
+	r := &recipe{digest: top.Digest}
+	for _, d := range m.Layers {
+		r.layers = append(r.layers, layer{Descriptor: d, open: func() (io.ReadCloser, error) { return src.blob(d) }})
+	}
+	r.config, err = readDocument[configFile](src.blob, m.Config)
+	return r, err
+}
+
+func (r *recipe) check() error {
+	c := r.config
+	switch {
+	case cmp.Or(c.OS, "linux") != "linux" || cmp.Or(c.Architecture, runtime.GOARCH) != runtime.GOARCH:
+		return fmt.Errorf("it is built for %q, and this machine is linux/%s", c.OS+"/"+c.Architecture, runtime.GOARCH)
+	case len(r.layers) > maxLayers:
+		return fmt.Errorf("it has more than %d layers", maxLayers)
+	case strings.ContainsRune(fmt.Sprint(c.Config), 0):
+		return errors.New("its configuration holds a NUL character")
+	}
+	return nil
+}
+
+func treeKey(layers []layer) string {
+	parts := []string{"layers"}
+	for _, l := range layers {
+		parts = append(parts, l.Digest.String())
+	}
+	return Key(parts...)
+}
+
+// assemble unpacks the layers that lie above the longest run of them that is
+// cached. prefetch, if set, may replace their open, and gives its own undoing.
+func (s *Store) assemble(r *recipe, prefetch func(*Draft, []layer) (stop func())) (*Image, error) {
+	if err := r.check(); err != nil {
+		return nil, err
+	}
+	tree, err := s.Make(treeKey(r.layers), func(d *Draft) error {
+		layers := r.layers
+		for n := len(layers) - 1; n > 0; n-- {
+			if base, err := s.Tree(treeKey(layers[:n])); err == nil {
+				defer base.Close()
+				if err := d.Inherit(base); err != nil {
+					return err
+				}
+				layers = layers[n:]
+				break
+			}
+		}
+		if prefetch != nil {
+			defer prefetch(d, layers)()
+		}
+		for _, l := range layers {
+			if err := l.unpack(d); err != nil {
+				return fmt.Errorf("layer %s: %w", l.Digest, err)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Image{Tree: tree, Digest: r.digest.String(), Config: r.config.Config}, nil
+}
+
+// unpack verifies as it goes: a draft with a bad layer in it is thrown away.
+func (l *layer) unpack(d *Draft) error {
+	blob, err := l.open()
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	var in io.Reader = blob
+	if l.inflated {
+		plain, err := Decompress(blob)
+		if err != nil {
+			return err
+		}
+		defer plain.Close()
+		in = plain
+	}
+	verified := verifying(in, l.Digest)
+	plain, err := Decompress(verified)
+	if err == nil {
+		err = cmp.Or(d.Unpack(plain), plain.Close())
+	}
+	return cmp.Or(verified.check(), err) // corruption explains any other error
+}

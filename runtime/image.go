@@ -1,0 +1,128 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cagerun/policy"
+	"cagerun/rootfs"
+	"cagerun/rootfs/image"
+)
+
+// A Step makes a run produce something for a later one.
+type Step struct {
+	// Fill, if set, is an empty folder that the command gets as FillDir.
+	Fill string
+	// Base, if set, is the image that the command builds on, as UID and GID.
+	Base     *rootfs.Base
+	UID, GID int
+}
+
+// FillDir is where a step finds the folder that it fills, and a later run the
+// dependencies that were installed there.
+const FillDir = "/run/cagerun/deps"
+
+// A base is what a run takes from the image cache; its images may be nil.
+type base struct{ image, dependencies *image.Image }
+
+// openBase may take long, so it comes before the cage.
+func (r *run) openBase(ctx context.Context) (err error) {
+	store := image.At(r.StateDir, r.Warn)
+	store.Progress = r.Pulling
+	switch pol := &r.Policy; {
+	case r.Step.Base != nil:
+		r.receipt.ImageDigest = pol.Image
+	case pol.Image != "":
+		if r.base.image, err = store.Open(ctx, pol.Image); err != nil {
+			return err
+		}
+		r.receipt.ImageDigest = r.base.image.Digest
+	}
+	if r.Policy.Dependencies != "" {
+		r.base.dependencies, err = store.Open(ctx, r.Policy.Dependencies)
+	}
+	return err
+}
+
+func (b *base) close() {
+	for _, img := range []*image.Image{b.image, b.dependencies} {
+		if img != nil {
+			img.Close()
+		}
+	}
+}
+
+// root is nil for the host's own system.
+func (r *run) root() *rootfs.Base {
+	if img := r.base.image; img != nil {
+		return &rootfs.Base{Root: img.Root, WorkingDir: img.Config.WorkingDir}
+	}
+	return r.Step.Base
+}
+
+// written lists the folders on disk that a step fills.
+func (s *Step) written() []string {
+	switch {
+	case s.Base != nil:
+		return []string{s.Base.Layer}
+	case s.Fill != "":
+		return []string{s.Fill}
+	}
+	return nil
+}
+
+// applyBase completes the plan and the command line, and gives the directory to
+// start in if that is not the caller's.
+func (r *run) applyBase(plan *rootfs.Plan) (dir string, err error) {
+	if r.Step.Fill != "" {
+		plan.Lend(FillDir, r.Step.Fill, true)
+	}
+	if deps := r.base.dependencies; deps != nil {
+		plan.Lend(FillDir, deps.Root, false)
+		if at := deps.Config.WorkingDir; at != "" { // Node looks only in folders above a file
+			plan.Lend(at, deps.Root+at, false)
+		}
+	}
+	if img := r.base.image; img != nil {
+		if len(r.Command) == 0 {
+			r.Command, r.receipt.Command = img.Config.Cmd, img.Config.Cmd
+		}
+		r.Command = slices.Concat(img.Config.Entrypoint, r.Command)
+		if at := filepath.Clean("/" + img.Config.WorkingDir); at != "/" {
+			dir = at
+		}
+	}
+	if len(r.Command) == 0 {
+		return "", policy.Usagef("the image names no command; give one after two dashes: -- CMD [ARG...]")
+	}
+	return cmp.Or(r.Policy.Workdir, dir), nil
+}
+
+// environ gives the command's environment.
+func (r *run) environ(plan *rootfs.Plan, pwd string) ([]string, error) {
+	caller, cage := r.Environ, slices.Concat(plan.Env, r.Env, []string{"PWD=" + pwd})
+	if r.root() != nil {
+		var own []string
+		if img := r.base.image; img != nil {
+			own = img.Config.Env
+		}
+		caller, own = r.Policy.ForImage(caller, own)
+		cage = slices.Concat(own, cage)
+	}
+	env, err := r.Policy.Environ(caller, cage)
+	if deps := r.base.dependencies; deps != nil && err == nil {
+		// Their PATH comes before the one that the cage has anyway.
+		path, _ := policy.Getenv(env, "PATH")
+		added := slices.Clone(deps.Config.Env)
+		for i := range added {
+			if strings.HasPrefix(added[i], "PATH=") {
+				added[i] += ":" + path
+			}
+		}
+		return r.Policy.Environ(caller, slices.Concat(cage, added))
+	}
+	return env, err
+}
