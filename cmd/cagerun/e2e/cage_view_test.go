@@ -300,7 +300,7 @@ func TestGrantOfTheWholeDiskIsRefused(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
 		// Staging the root would copy all of it; the small file limit stops that early.
 		for _, flag := range []string{"--allow-read", "--allow-write"} {
-			h.native("sh", "-c", `ulimit -f 100; exec timeout -s KILL 20 "$0" "$1" / -- echo started`, h.Binary, flag).status(2).prints("").stderrHas(flag)
+			h.native("sh", "-c", `ulimit -f 100; exec timeout -s KILL 20 "$0" "$1" / -- echo started`, h.Binary, flag).status(2).prints("").stderrHas("name the folders")
 		}
 	})
 }
