@@ -359,8 +359,10 @@ func (p *Plan) dropRedundant(path string) bool {
 	case !ok, above.kind == private, above.kind == hole:
 	case above.kind == cover:
 		drop = e.kind == cover || e.kind < system
-	case e.kind == folder, e.kind == link, e.kind == system, e.kind == readOnly:
+	case e.kind == folder, e.kind == link, e.kind == system:
 		drop = true
+	case e.kind == readOnly:
+		drop = above.kind != system
 	case e.kind == granted:
 		drop = above.kind == granted || above.kind == staged
 	case e.kind == file:

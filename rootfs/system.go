@@ -68,6 +68,7 @@ func (p *Plan) addSystem() {
 		p.addTree("/opt", system)
 	} else {
 		p.addTree("/opt", readOnly)
+		p.addTree("/usr/local", readOnly)
 	}
 	for _, path := range systemConfigs {
 		data := p.host.read(path)

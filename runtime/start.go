@@ -167,7 +167,7 @@ func (r *run) mountAll(steps []rootfs.Step) error {
 func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 	profile := seccomp.Profile{
 		TrapReads: r.tripwire == nil && r.Step.Base == nil, Root: r.id.root(), Build: r.Step.Base != nil,
-		Direct: r.live != nil, StreamsOnly: r.live != nil && r.live.connects,
+		Direct: r.live != nil, StreamsOnly: r.live != nil && r.live.connects, NamedPrograms: r.programs != nil,
 	}
 	// The one listener that a process may have can be taken only if a filter is there already.
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)

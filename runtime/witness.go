@@ -56,7 +56,9 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 	case seccomp.Socket:
 		return seccomp.Answer{First: r.network.pending()}
 	case seccomp.Connect:
-		r.connecting(c)
+		if r.connecting(c) {
+			return seccomp.Answer{Errno: unix.ECONNREFUSED}
+		}
 		return r.live.connect(c)
 	case seccomp.Allocate:
 		return r.allocating(c.Args[1], int64(c.Args[3]))
@@ -112,8 +114,8 @@ func (r *run) observe(pid int, op policy.Op, place rootfs.Place, argv []string) 
 	}
 }
 
-// executing records a program. Refusing one here only names it: Landlock has
-// already made sure that no other can run.
+// executing records a program. Landlock is what refuses any other, but for the
+// dynamic loader, which it must allow: that one is refused only here.
 func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 	paths := c.Paths()
 	if len(paths) == 0 {
@@ -138,29 +140,34 @@ func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 	return seccomp.Answer{}
 }
 
-// connecting names an attempt on one of the host's Unix sockets. None can
-// succeed: they are not mounted, or lie under an overlay.
-func (r *run) connecting(c *seccomp.Call) {
+// connecting names an attempt on one of the host's Unix sockets, and reports
+// whether the cage can see that socket. The mounts and Landlock are what refuse
+// it; failing the call as well covers a bound system folder on an older kernel.
+func (r *run) connecting(c *seccomp.Call) (seen bool) {
 	inet, local := c.Address()
 	var onHost bool
 	switch {
 	case inet.IsValid():
 		r.network.connecting(inet, func() string { return r.executable(c.PID) })
-		return
+		return false
 	case strings.HasPrefix(local, "@"):
 		sockets, _ := os.ReadFile("/proc/self/net/unix") // without it the attempt is a note
 		if onHost = strings.Contains(string(sockets), " "+local+"\n"); !onHost {
-			return
+			return false
 		}
 	case local == "":
-		return
+		return false
 	default:
 		place := r.view.Resolve(c.PID, local, true)
 		var st unix.Stat_t
-		local, onHost = place.Path, unix.Stat(place.Path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFSOCK
-		if place.Is(unix.S_IFSOCK) && (!onHost || place.Stat.Ctim != st.Ctim) {
-			return // the cage's own
+		// The host's /proc has links into the tripwire.
+		local = place.Path
+		onHost = !policy.Within(local, "/proc") && unix.Stat(local, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFSOCK
+		if seen = place.Is(unix.S_IFSOCK); seen && (!onHost || place.Stat.Ctim != st.Ctim) {
+			return false // the cage's own
 		}
 	}
-	r.judge.Record(r.layout.JudgeSocket(local, onHost), local, r.executable(c.PID))
+	ruling := r.layout.JudgeSocket(local, onHost)
+	r.judge.Record(ruling, local, r.executable(c.PID))
+	return seen && !policy.WithinAny(local, r.layout.Writable)
 }

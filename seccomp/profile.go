@@ -19,6 +19,8 @@ type Profile struct {
 	Unwitnessed bool
 	// PinnedCPUs refuses a change of affinity, when that is what limits CPU.
 	PinnedCPUs bool
+	// NamedPrograms refuses executable memfds, which Landlock cannot tell from allowed programs.
+	NamedPrograms bool
 	// Root traps fchown: a root that holds one id must still unpack archives.
 	Root bool
 	// Direct refuses fchmod with a setuid or setgid bit, and StreamsOnly then also
@@ -80,11 +82,15 @@ func (p Profile) rules() []rule {
 	rules = append(rules, byFlags("unshare", 0, slices.Concat(namespaceFlags, []uint64{unix.CLONE_NEWTIME}), p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, ioctlRules()...)
 
+	memfd := rule{call: "memfd_create", action: libseccomp.ActAllow}
+	if p.NamedPrograms { // on ENOSYS, callers fall back to /dev/shm
+		memfd.when = masked(1, unix.MFD_NOEXEC_SEAL, unix.MFD_NOEXEC_SEAL)
+	}
 	affinity := rule{call: "sched_setaffinity", action: libseccomp.ActAllow}
 	if p.PinnedCPUs {
 		affinity.action = fail(unix.EPERM)
 	}
-	rules = slices.Concat(rules, []rule{affinity}, p.witnessRules())
+	rules = slices.Concat(rules, []rule{affinity, memfd}, p.witnessRules())
 	if p.Build {
 		names := pretended.names()
 		rules = slices.DeleteFunc(rules, func(r rule) bool { return slices.Contains(names, r.call) })

@@ -26,7 +26,7 @@ var allowed = []group{
 		`poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd eventfd2
 		signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents`},
 	{"a process manages its own memory",
-		`brk mmap munmap mremap mprotect madvise mincore msync mlock mlock2 munlock mlockall munlockall memfd_create membarrier
+		`brk mmap munmap mremap mprotect madvise mincore msync mlock mlock2 munlock mlockall munlockall membarrier
 		pkey_alloc pkey_free pkey_mprotect get_mempolicy set_mempolicy mbind mseal map_shadow_stack`},
 	{"threads and processes, within the pid namespace",
 		`fork vfork exit exit_group wait4 waitid futex futex_waitv set_robust_list get_robust_list set_tid_address rseq arch_prctl prctl
