@@ -58,7 +58,7 @@ function mark(node, stamp) {
 
 // takeToken moves the token out of the address bar and the history.
 function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get('token');
+  const token = new URLSearchParams(location.hash.slice(1).replaceAll('+', '%2B')).get('token'); // base64 has +
   if (token) {
     sessionStorage.setItem('token', token);
     history.replaceState(null, '', location.pathname);

@@ -158,6 +158,15 @@ func TestVetRunsTheInterpreterBehindAShim(t *testing.T) {
 			}
 		}
 		h.wantFile(log, "ran\n")
+		h.write("~/.pyenv/version", "system\n")
+		h.vet("a.py", "print(60)").passed()
+		h.wantFile(log, "ran\nran\n")
+
+		// Any other wrapper runs in the cage, and only what follows it is the snippet's.
+		h.write("~/bin/python3", "#!/bin/sh\nuname >/dev/null\nexec "+python+" \"$@\"\n")
+		h.prependPath("~/bin")
+		h.vet("a.py", "print(60)").passed()
+		h.vet("a.py", "import operator, os\noperator.methodcaller('SYSTEM'.swapcase(), 'true')(os)").blocked(policy.ImportSubprocess)
 	})
 }
 
