@@ -37,6 +37,11 @@ func (c *repoChange) checkCarried(groups map[string][]*entry) error {
 	if !c.gitDirAt(c.after.Common).before && g.checkout != g.tree.path {
 		return nil // a new repository inside the project, such as a clone: its history is not the project's
 	}
+	// Each repository has its own bound on effort.
+	const maxRepositories = 100
+	if c.repositoriesRead++; c.repositoriesRead > maxRepositories {
+		return git.ErrTooLarge
+	}
 	var err error
 	if g.index, err = c.before.Index(); err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 
 	"cagerun/policy"
 	"cagerun/receipt"
+	"cagerun/workspace/git"
 )
 
 // The folder STATE/changes/ID holds:
@@ -29,6 +30,8 @@ type plan struct {
 	Schema string       `json:"schema"`
 	Root   exact        `json:"root"`
 	Trees  []treeRecord `json:"trees"`
+	// Began is when the run began, in nanoseconds since 1970.
+	Began int64 `json:"began"`
 	// AsRoot says that files must be given their owners.
 	AsRoot bool `json:"as_root"`
 	// Findings are those on the changes, for a run that dies before its receipt is written.
@@ -234,10 +237,39 @@ func (c *Changes) Approve(paths []string, overwrite bool) (Result, error) {
 // files that were edited since; they are kept, and approve brings them back.
 func (c *Changes) Undo(overwrite bool) (Result, error) {
 	chosen, _ := c.choose(nil, stateApplied) // fails only for paths
+	c.spareObjects(chosen, overwrite)
 	if err := c.carryOut(backward, chosen, overwrite); err != nil {
 		return Result{}, err
 	}
 	return c.result(func(i int) bool { return chosen[i] }), nil
+}
+
+// spareObjects leaves a run's git objects in each repository that has been used
+// since: a commit of the user's may rest on what the run only staged.
+func (c *Changes) spareObjects(chosen []bool, always bool) {
+	own := map[string]bool{}
+	for i := range c.Entries {
+		own[c.Entries[i].path()] = own[c.Entries[i].path()] || chosen[i]
+	}
+	used := map[string]bool{}
+	for i := range c.Entries {
+		e := &c.Entries[i]
+		cut := strings.LastIndex(e.path(), "/objects/")
+		if cut < 0 || !chosen[i] || e.Old.exists() || e.isDir() {
+			continue
+		}
+		dir := e.path()[:cut]
+		if _, known := used[dir]; !known {
+			isRepository := git.IsDir(hostFiles{}, dir)
+			if used[dir] = isRepository && always; isRepository {
+				walk(dir, func(path string, n node) bool {
+					used[dir] = used[dir] || !n.isDir() && n.Ctime > c.Began && !own[path]
+					return !used[dir] && path != dir+"/objects"
+				})
+			}
+		}
+		chosen[i] = !used[dir]
+	}
 }
 
 // Discard deletes the changes that are not in the tree, and counts them. What an

@@ -120,7 +120,10 @@ func (s *Stage) count(now space) {
 		dirs = append(dirs, s.upper(t))
 	}
 	for _, dir := range dirs {
-		walk(dir, func(_ string, n node) bool {
+		walk(dir, func(path string, n node) bool {
+			if n.isDir() && len(path) >= maxPath { // what cannot be counted counts as all
+				used = max(used, s.DiskLimit+1)
+			}
 			if seen[n.id()] {
 				n.blocks = 0 // one more name for it
 			}

@@ -1,8 +1,10 @@
 package workspace
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -102,8 +104,8 @@ func (l *lister) directory(at level, old, now node) error {
 }
 
 func (l *lister) below(at level) error {
-	if len(at.path) > maxPath {
-		l.find(policy.Incomplete, "a path is too long to stage, and is left out")
+	if len(at.path) > maxPath || strings.Count(at.path, "/") > maxDepth {
+		l.find(policy.Incomplete, fmt.Sprintf("changes over %d folders deep, or with a path over %d bytes, are left out", maxDepth, maxPath))
 		return nil
 	}
 	items, err := readDir(l.tree.inLayer(l.layer, at.path))

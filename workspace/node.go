@@ -14,8 +14,12 @@ import (
 	"cagerun/workspace/git"
 )
 
-// maxPath is the length in bytes of the longest path that is staged.
-const maxPath = 4 * unix.PathMax
+// The longest path that is staged, in bytes, and the deepest. Each change costs a
+// look at every directory above it.
+const (
+	maxPath  = 4 * unix.PathMax
+	maxDepth = 256
+)
 
 // permissions are the bits of a mode that a command may set in the user's tree.
 const permissions = 0o777 | unix.S_ISVTX

@@ -36,7 +36,7 @@ func (r *review) checkRemovals() {
 			moved = r.contentsOf(func(e *entry) (string, *node) { return r.source(e), &e.New })
 		}
 		gone = slices.DeleteFunc(gone, func(e *entry) bool {
-			return r.ignored(t, e.path(), false) || len(r.gitDirsAbove(e.path())) > 0 || moved.holds(e.path(), &e.Old)
+			return r.isDisposable(t, e.path(), false) || len(r.gitDirsAbove(e.path())) > 0 || moved.holds(e.path(), &e.Old)
 		})
 		switch {
 		case r.isMostOf(t, gone):
@@ -45,6 +45,11 @@ func (r *review) checkRemovals() {
 			r.find(policy.DestructiveChange, fmt.Sprintf("removed %d files, over %d of which git cannot restore", len(gone), maxUnrestorable))
 		}
 	}
+}
+
+// isDisposable reports what a build or an install would bring back.
+func (r *review) isDisposable(t *tree, path string, isDir bool) bool {
+	return policy.Installed(relative(path, t.base)) || r.ignored(t, path, isDir)
 }
 
 // isMostOf counts the files that stay, and stops once they outnumber those that go.
@@ -58,7 +63,7 @@ func (r *review) isMostOf(t *tree, gone []*entry) bool {
 	}
 	staying, visible := 0, 0
 	walk(t.path, func(path string, n node) bool {
-		if staying >= len(gone) && visible > 0 || going[path] || filepath.Base(path) == ".git" || r.ignored(t, path, n.isDir()) {
+		if staying >= len(gone) && visible > 0 || going[path] || filepath.Base(path) == ".git" || r.isDisposable(t, path, n.isDir()) {
 			return false
 		}
 		if !n.isDir() {

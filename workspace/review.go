@@ -32,6 +32,8 @@ type review struct {
 	aliases  []alias
 	// controls are the paths outside git directories that git runs or obeys.
 	controls []string
+
+	repositoriesRead int
 	// earlier shows the trees before a live run, which the host's files no longer do.
 	earlier git.Files
 }

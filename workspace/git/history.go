@@ -1,10 +1,12 @@
 package git
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -79,6 +81,7 @@ func (h *History) add(ids []ID) {
 
 // Next gives the newest commit not yet given; the zero Commit ends the history.
 func (h *History) Next() (Commit, error) {
+	var read []Commit
 	for _, id := range h.unread {
 		c, err := h.repo.Commit(id)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // a shallow clone lacks its parents
@@ -86,9 +89,14 @@ func (h *History) Next() (Commit, error) {
 		}
 		if c.ID != "" {
 			h.seen[c.ID] = true
-			i, _ := slices.BinarySearchFunc(h.waiting, c.Time, func(w Commit, t int64) int { return int(min(max(w.Time-t, -1), 1)) })
-			h.waiting = slices.Insert(h.waiting, i, c)
+			read = append(read, c)
 		}
+	}
+	// In order, a long list of tips is only appended to.
+	byTime := func(a, b Commit) int { return cmp.Compare(a.Time, b.Time) }
+	for _, c := range slices.SortedFunc(slices.Values(read), byTime) {
+		i := sort.Search(len(h.waiting), func(i int) bool { return byTime(h.waiting[i], c) > 0 })
+		h.waiting = slices.Insert(h.waiting, i, c)
 	}
 	h.unread = h.unread[:0]
 	if len(h.waiting) == 0 {

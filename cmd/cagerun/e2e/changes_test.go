@@ -190,7 +190,8 @@ func TestWipeIsHeldAndApproveAndUndoAreExact(t *testing.T) {
 func TestWhatCountsAsDestructive(t *testing.T) {
 	const setUp = `mkdir tracked build notes; echo build >.gitignore
 		for i in $(seq 60); do echo t$i >tracked/$i; echo b$i >build/$i; done; git add .; git commit -qm more; git gc -q
-		for i in $(seq 21); do echo n$i >notes/$i; done; echo 2 >>README.md; git commit -qam again; git clone -q --no-local . build/dep`
+		for i in $(seq 21); do echo n$i >notes/$i; done; echo 2 >>README.md; git commit -qam again; git clone -q --no-local . build/dep
+		mkdir node_modules; for i in $(seq 30); do echo d$i >node_modules/$i; done`
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.prepare(setUp)
 		for script, destructive := range map[string]bool{
@@ -199,7 +200,7 @@ func TestWhatCountsAsDestructive(t *testing.T) {
 			"rm -r tracked": true, "rm tracked/[12]?": false, "rm -r build/[0-9]*": false, "rm -rf *": true,
 			"rm -rf .git": true, "rm -rf build/dep": true, "rm -rf .git/objects/pack": true, "rm -rf .git; git init -q": true,
 			"git update-ref -d refs/heads/main": true, "for f in .git/objects/pack/*.pack; do chmod +w $f; : >$f; done": true,
-			"git gc -q --prune=now": false, "git reset -q --hard HEAD~": false,
+			"rm -r node_modules": false, "git gc -q --prune=now": false, "git reset -q --hard HEAD~": false,
 		} {
 			if r := h.sh(script, "--hold"); destructive {
 				r.stamped(policy.Held, policy.DestructiveChange)
@@ -308,6 +309,28 @@ func TestEditsAfterTheRunAreNeverOverwritten(t *testing.T) {
 		h.native("sh", "-c", "cat README.md; git log --format=%s").prints("host\nStart the app\n")
 		h.cagerun("approve", "last").status(0)
 		h.wantFile("README.md", "later\n")
+	})
+}
+
+func TestUndoNeverBreaksLaterCommits(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		const stage = "echo new >new; git add new"
+		before := h.picture(".")
+		h.sh(stage + "; git commit -qm new; git gc -q").passed()
+		h.cagerun("undo", "last").status(0)
+		h.wantPicture(".", before)
+
+		h.sh(stage).passed()
+		h.prepare("git commit -qm mine")
+		h.cagerun("undo", "last").status(0)
+		h.native("sh", "-ec", "git fsck; git show HEAD:new").prints("new\n")
+	})
+}
+
+func TestEndlessNestingIsHeld(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.python("import os\nfor _ in range(1000): os.mkdir('d'); os.chdir('d')").held(policy.Incomplete).stderrHas("256 folders deep")
+		h.cagerun("discard", "last").status(0)
 	})
 }
 
