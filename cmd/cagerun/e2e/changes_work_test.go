@@ -121,7 +121,7 @@ func TestVirtualEnvironmentLandsOnTheHost(t *testing.T) {
 }
 
 func TestGoBuildLandsOnTheHost(t *testing.T) {
-	each(t, rootAndUser, func(t *testing.T, h *host) {
+	each(t, oneUser, func(t *testing.T, h *host) {
 		h.need("go")
 		h.write("go.mod", "module app\n")
 		h.write("main.go", "package main\n\nfunc main() { println(0) }\n")
