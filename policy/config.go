@@ -84,7 +84,7 @@ func builtIn(profile string) bool {
 	return profile == "" || profile == DefaultProfile || profile == SnippetProfile
 }
 
-func parseSection(f field, isProfile bool) (section, error) {
+func parseSection(f field, isProfile bool, otherKeys ...string) (section, error) {
 	var s section
 	fields, err := mapping(f.value, f.key.Value)
 	if err != nil {
@@ -109,7 +109,7 @@ func parseSection(f field, isProfile bool) (section, error) {
 		}
 		i := slices.IndexFunc(settings, func(s Setting) bool { return s.Name == name })
 		if i < 0 {
-			var names []string
+			names := otherKeys
 			for _, s := range settings {
 				names = append(names, s.Name)
 			}

@@ -3,6 +3,7 @@ package runtime
 import (
 	"cmp"
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,9 +17,10 @@ import (
 type Step struct {
 	// Fill, if set, is an empty folder that the command gets as FillDir.
 	Fill string
-	// Base, if set, is the image that the command builds on, as UID and GID.
+	// Base, if set, is the image that the command builds on, as UID and GID, with Env.
 	Base     *rootfs.Base
 	UID, GID int
+	Env      []string
 }
 
 // FillDir is where a step finds the folder that it fills, and a later run the
@@ -82,8 +84,9 @@ func (r *run) applyBase(plan *rootfs.Plan) (dir string, err error) {
 	}
 	if deps := r.base.dependencies; deps != nil {
 		plan.Lend(FillDir, deps.Root, false)
-		if at := deps.Config.WorkingDir; at != "" { // Node looks only in folders above a file
-			plan.Lend(at, deps.Root+at, false)
+		const modules = "/node_modules" // Node looks only in the folders above a file
+		if info, err := os.Lstat(deps.Root + modules); err == nil && info.IsDir() {
+			plan.Lend(modules, deps.Root+modules, false)
 		}
 	}
 	if img := r.base.image; img != nil {
@@ -105,7 +108,7 @@ func (r *run) applyBase(plan *rootfs.Plan) (dir string, err error) {
 func (r *run) environ(plan *rootfs.Plan, pwd string) ([]string, error) {
 	caller, cage := r.Environ, slices.Concat(plan.Env, r.Env, []string{"PWD=" + pwd})
 	if r.root() != nil {
-		var own []string
+		own := r.Step.Env
 		if img := r.base.image; img != nil {
 			own = img.Config.Env
 		}

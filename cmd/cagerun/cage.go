@@ -34,15 +34,7 @@ func cageCommand() *cobra.Command {
 		if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
 			return err
 		}
-		req.Progress = progressLine()
-		result, err := out.run(cmd.Context(), req)
-		if err != nil {
-			return err
-		}
-		if !out.json && offerApproval(result.Receipt) && result.Status() == runtime.StatusHeld {
-			return exitStatus(result.Own)
-		}
-		return exitStatus(result.Status())
+		return out.runAndOffer(cmd.Context(), req)
 	}
 	return cmd
 }
@@ -100,6 +92,19 @@ func addOutputFlags(cmd *cobra.Command) *outputFlags {
 	return o
 }
 
+// runAndOffer makes a run, offers its held changes at a terminal, and gives its exit status.
+func (o *outputFlags) runAndOffer(ctx context.Context, req *runtime.Request) error {
+	req.Progress = progressLine()
+	result, err := o.run(ctx, req)
+	if err != nil {
+		return err
+	}
+	if !o.json && offerApproval(result.Receipt) && result.Status() == runtime.StatusHeld {
+		return exitStatus(result.Own)
+	}
+	return exitStatus(result.Status())
+}
+
 // run makes the run and reports it. Once the command has run, a later failure
 // is printed, and only turns a status of 0 into an error.
 func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.Result, error) {
@@ -111,9 +116,15 @@ func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.R
 	if result == nil {
 		return nil, err
 	}
-	rec := result.Receipt
+	if report(errors.Join(err, o.print(result.Receipt, copyTo))) != 0 && result.Own == 0 {
+		result.Own = 1
+	}
+	return result, nil
+}
+
+func (o *outputFlags) print(rec *receipt.Receipt, copyTo *receipt.Destination) (err error) {
 	if copyTo != nil {
-		err = errors.Join(err, copyTo.Write(rec))
+		err = copyTo.Write(rec)
 	}
 	switch {
 	case o.json:
@@ -121,10 +132,7 @@ func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.R
 	case !o.quiet || rec.Stamp != policy.Passed || len(rec.Overrides) > 0:
 		printSummary(os.Stderr, rec)
 	}
-	if report(err) != 0 && result.Own == 0 {
-		result.Own = 1
-	}
-	return result, nil
+	return err
 }
 
 // destination settles where --receipt leads; nil without the flag.

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +17,7 @@ import (
 type policyFlags struct {
 	profile string
 	given   []func(*policy.Policy) error
+	warned  []string
 }
 
 // A settingValue is the flag for one policy.Setting.
@@ -64,7 +66,8 @@ func (f *policyFlags) policy(dir, home, configDir string) (policy.Policy, error)
 	p.Anchor(dir, home)
 	// A profile may name what only some machines have. In a flag it is likelier a slip.
 	for _, path := range p.AllowRead[configured:] {
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !slices.Contains(f.warned, path) {
+			f.warned = append(f.warned, path)
 			warnf("--allow-read %s: no such file or folder", policy.Quote(path))
 		}
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"text/tabwriter"
@@ -11,6 +12,7 @@ import (
 
 	"cagerun/policy"
 	"cagerun/rootfs/image"
+	"cagerun/runtime/project"
 )
 
 func imagesCommand() *cobra.Command {
@@ -69,12 +71,17 @@ func pullCommand() *cobra.Command {
 }
 
 func pruneCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "prune", Short: "Remove the images, build steps and dependencies that no run is using", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "prune", Short: "Remove the images, build steps, dependencies and checkouts that no run is using", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
 	age := cmd.Flags().Duration("unused", 0, "only those not used for `DURATION`, such as 720h")
 	cmd.RunE = withImages(func(store *image.Store, _ *cobra.Command, _ []string) error {
+		cache, err := cacheDir()
+		if err != nil {
+			return err
+		}
 		pruned, err := store.Prune(time.Now().Add(-*age))
-		switch {
+		checkouts, checkoutErr := project.PruneCheckouts(cache, time.Now().Add(-*age))
+		switch pruned.Removed, err = pruned.Removed+checkouts, errors.Join(err, checkoutErr); {
 		case err != nil:
 			return err
 		case *asJSON:

@@ -27,6 +27,10 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		runCommand(),
+		initCommand(),
+		trustCommand(),
+		stepCommand(),
 		vetCommand(),
 		serveCommand(),
 		serveJobCommand(),

@@ -197,6 +197,12 @@ func (s *Store) Make(key string, fill func(*Draft) error) (*Tree, error) {
 	return s.Tree(key)
 }
 
+// Reclaim takes back a folder that a cage has filled.
+func Reclaim(dir string) error {
+	_, err := measure(dir, disarm)
+	return err
+}
+
 // disarm takes back an entry that a cage may have written.
 func disarm(path string, info fs.FileInfo) error {
 	if uid := os.Geteuid(); uid == 0 && statOf(info).Uid != 0 {

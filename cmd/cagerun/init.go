@@ -1,0 +1,36 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"cagerun/policy"
+)
+
+func initCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "init [DIR]", Short: "Write a cagerun.yaml for a project",
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+	}
+	var runtime string
+	runtimeFlag(cmd, &runtime)
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		p, err := openProject(cmd, args, &policyFlags{}, *asJSON)
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		path, kind, err := p.Init(runtime)
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(map[string]string{"file": path, "runtime": kind.Runtime})
+		}
+		fmt.Printf("wrote %s for %s\n", policy.Printable(path), kind)
+		return nil
+	}
+	return cmd
+}

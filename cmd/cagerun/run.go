@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/runtime/project"
+)
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [flags] [DIR|GIT_URL[#REF]] [-- CMD [ARG...]]",
+		Short: "Run a project, with its dependencies or its Dockerfile",
+		Example: `  cagerun run
+  cagerun run --output out https://git.example.com/team/report#v2
+  cagerun run ../app -- pytest`,
+		DisableFlagsInUseLine: true,
+		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if targets, _ := splitAtDashes(cmd, args); len(targets) > 1 {
+				return errors.New("give one folder or URL, and put a command after two dashes")
+			}
+			return nil
+		},
+	}
+	var choices project.Choices
+	flags, out := addPolicyFlags(cmd), addOutputFlags(cmd)
+	trust := cmd.Flags().Bool("trust", false, "accept what cagerun.yaml asks for, for this run")
+	runtimeFlag(cmd, &choices.Runtime)
+	cmd.Flags().StringArrayVar(&choices.BuildArgs, "build-arg", nil, "give an ARG of the Dockerfile a value, as `NAME=VALUE`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if i := slices.IndexFunc(choices.BuildArgs, func(arg string) bool { return strings.IndexByte(arg, '=') < 1 }); i >= 0 {
+			return policy.Usagef("--build-arg %s: give NAME=VALUE", policy.Quote(choices.BuildArgs[i]))
+		}
+		targets, command := splitAtDashes(cmd, args)
+		p, err := openProject(cmd, targets, flags, out.quiet || out.json)
+		if err != nil {
+			return out.failedStep(err)
+		}
+		defer p.Close()
+		if asks := p.Asks(); len(asks) > 0 && !*trust && !p.Trusted() {
+			if err := askToTrust(p, asks, targets); err != nil {
+				return err
+			}
+		}
+		// The user's defaults, then the project's file, then the flags.
+		withFile := *flags
+		withFile.profile = cmp.Or(flags.profile, p.File.Profile)
+		withFile.given = slices.Insert(slices.Clone(flags.given), 0, func(pol *policy.Policy) error {
+			pol.AnchorSecrets(p.Request.Dir, p.Home)
+			p.File.Apply(pol, p.Dir, p.Home)
+			return nil
+		})
+		pol, err := withFile.policy(p.Request.Dir, p.Home, p.ConfigDir)
+		if err != nil {
+			return err
+		}
+		pol.AnchorSecrets(p.Request.Dir, p.Home)
+		p.Command = command
+		req, err := p.Prepare(cmd.Context(), pol, choices)
+		if err != nil {
+			return out.failedStep(err)
+		}
+		return out.runAndOffer(cmd.Context(), req)
+	}
+	return cmd
+}
+
+func runtimeFlag(cmd *cobra.Command, name *string) {
+	cmd.Flags().StringVar(name, "runtime", "", "treat the project as `NAME`: docker, python, node, go, rust, ruby or none")
+}
+
+func splitAtDashes(cmd *cobra.Command, args []string) (before, after []string) {
+	if n := cmd.ArgsLenAtDash(); n >= 0 {
+		return args[:n], args[n:]
+	}
+	return args, nil
+}
+
+// openProject opens the one target, or the working directory.
+func openProject(cmd *cobra.Command, targets []string, flags *policyFlags, quiet bool) (*project.Project, error) {
+	req, err := newRequest(nil)
+	if err != nil {
+		return nil, err
+	}
+	s := &project.Session{Request: req, Say: req.Warn}
+	if quiet {
+		s.Say = func(string) {}
+	}
+	if s.CacheDir, err = cacheDir(); err != nil {
+		return nil, err
+	}
+	if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+		return nil, err
+	}
+	if s.Defaults, err = (&policyFlags{profile: flags.profile}).policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+		return nil, err
+	}
+	return s.Open(cmd.Context(), append(slices.Clip(targets), ".")[0])
+}
+
+// cacheDir holds the checkouts of git URLs.
+func cacheDir() (string, error) { return xdgDir("XDG_CACHE_HOME", ".cache") }
+
+func describeAsks(p *project.Project, asks []string) string {
+	return fmt.Sprintf("%s of %s asks for:\n  %s", p.FileName, policy.Quote(p.Origin), strings.Join(asks, "\n  "))
+}
+
+// askToTrust fails unless a person at a terminal accepts the file.
+func askToTrust(p *project.Project, asks, targets []string) error {
+	if !atTerminal() {
+		return policy.Usagef("%s\nyou have not accepted this content; read it, then use '%s', or --trust for one run",
+			describeAsks(p, asks), policy.ScrubCredentials([]byte(commandLine(append([]string{"cagerun", "trust"}, targets...)))))
+	}
+	for line := range strings.SplitSeq(describeAsks(p, asks), "\n") {
+		warnf("%s", line)
+	}
+	_ = unix.IoctlSetInt(unix.Stdin, unix.TCFLSH, unix.TCIFLUSH) // what was typed ahead is no answer
+	fmt.Fprint(os.Stderr, "Grant this until the file changes? [y/N]: ")
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of input is a no
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return policy.Usagef("%s was not accepted, so nothing ran", p.FileName)
+	}
+	return p.Trust()
+}
+
+// failedStep reports a clone, an install or a RUN that was not PASSED as the
+// run itself would be: by its receipt and its status.
+func (o *outputFlags) failedStep(err error) error {
+	failed, ok := errors.AsType[*project.StepError](err)
+	if !ok || !failed.Judged {
+		return err
+	}
+	report(err)
+	rec, err := findReceipt(failed.Receipt)
+	if err != nil {
+		return err
+	}
+	copyTo, err := o.destination()
+	report(errors.Join(err, o.print(rec, copyTo)))
+	return exitStatus(failed.Status)
+}
+
+func stepCommand() *cobra.Command {
+	return &cobra.Command{Use: project.StepCommand, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		req, err := newRequest(nil)
+		if err != nil {
+			return err
+		}
+		return project.ServeStep(cmd.Context(), req, os.Stdin, os.Stdout)
+	}}
+}

@@ -1,0 +1,104 @@
+package policy
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A RunFile is a project's cagerun.yaml: how to run it, and what it asks for.
+// Nothing in it counts as a grant until the user has accepted it.
+type RunFile struct {
+	// Cmd is a line for the shell. Runtime and Profile are as the flags.
+	Cmd, Runtime, Profile string
+	settings              section
+}
+
+// ParseRunFile reads cagerun.yaml. Its errors are usage errors that name the line.
+func ParseRunFile(data []byte) (*RunFile, error) {
+	f := &RunFile{}
+	if err := f.parse(data); err != nil {
+		return nil, &UsageError{Err: err}
+	}
+	return f, nil
+}
+
+func (f *RunFile) parse(data []byte) error {
+	fields, err := readYAML(data)
+	if err != nil {
+		return err
+	}
+	keys, texts := []string{"cmd", "runtime", "profile"}, []*string{&f.Cmd, &f.Runtime, &f.Profile}
+	rest := &yaml.Node{Kind: yaml.MappingNode}
+	for _, field := range fields {
+		i := slices.Index(keys, field.key.Value)
+		if i < 0 {
+			rest.Content = append(rest.Content, field.key, field.value)
+			continue
+		}
+		text, err := field.text()
+		if err == nil {
+			*texts[i], err = parseText(strings.TrimSpace(text))
+		}
+		if err != nil {
+			return errorAt(field.key, "%s needs one string, as in cmd: python3 main.py", field.key.Value)
+		}
+	}
+	f.settings, err = parseSection(field{&yaml.Node{}, rest}, false, keys...)
+	return err
+}
+
+// Asks lists, as flags, all in the file that would let a run do more than under
+// inForce, whose limits must be the real ones. A setting counts unless it is
+// known to only tighten: even --deny turns a finding into a note.
+func (f *RunFile) Asks(inForce *Policy) []string {
+	asks := []string{}
+	if f.Profile != "" {
+		asks = append(asks, "--profile "+Quote(f.Profile))
+	}
+	for _, a := range f.settings.values {
+		var p Policy
+		_ = a.setting.Set(&p, a.value) // parse has checked it
+		if p.Hold || p.LockDeps || filepath.IsLocal(p.Workdir) && p.Workdir[0] != '~' ||
+			lowers(p.Timeout, inForce.Timeout) || lowers(p.Memory, inForce.Memory) || lowers(p.CPUs, inForce.CPUs) ||
+			lowers(p.Pids, inForce.Pids) || lowers(p.Disk, inForce.Disk) ||
+			p.AllowOnly != nil && inForce.AllowOnly == nil ||
+			p.AllowCommand != nil && inForce.AllowCommand == nil && !strings.Contains(a.value, "/") { // a path would be shown to the cage
+			continue
+		}
+		if a.setting.Arg == "" {
+			asks = append(asks, "--"+a.setting.Name+"="+a.value)
+		} else {
+			asks = append(asks, "--"+a.setting.Name+" "+Quote(a.value))
+		}
+	}
+	return asks
+}
+
+// lowers takes 0 for no limit.
+func lowers[T ~int64 | float64](asked, inForce T) bool {
+	return asked > 0 && (inForce == 0 || asked <= inForce)
+}
+
+// Apply lays the file's settings over p, whose paths must be absolute already.
+// The file's start at dir.
+func (f *RunFile) Apply(p *Policy, dir, home string) {
+	for _, a := range f.settings.values {
+		_ = a.setting.Set(p, a.value) // parse has checked it
+	}
+	p.Anchor(dir, home)
+	p.AnchorSecrets(dir, home)
+}
+
+// AnchorSecrets makes the files of secrets absolute, and gives them.
+func (p *Policy) AnchorSecrets(dir, home string) (files []string) {
+	for i, text := range p.Secrets {
+		if grant, err := ParseSecret(text); err == nil && grant.File != "" { // the gateway reports a bad one
+			files = append(files, Absolute(grant.File, dir, home))
+			p.Secrets[i] = strings.Replace(text, "=@"+grant.File, "=@"+files[len(files)-1], 1)
+		}
+	}
+	return files
+}

@@ -1,0 +1,210 @@
+package dockerfile
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"cagerun/policy"
+	"cagerun/rootfs/image"
+)
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A site builds from scratch, and records each RUN in place of running it: the
+// end-to-end tests run real ones.
+type site struct {
+	t       *testing.T
+	store   *image.Store
+	context Context
+	args    []string
+	steps   []Step
+}
+
+func newSite(t *testing.T) *site {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	check(t, err)
+	s := &site{t: t, store: image.At(dir, nil), context: Context{Dir: dir + "/app"}}
+	var packed bytes.Buffer
+	zip := gzip.NewWriter(&packed)
+	archive := tar.NewWriter(zip)
+	check(t, errors.Join(archive.WriteHeader(&tar.Header{Name: "in/side"}), archive.Close(), zip.Close()))
+	for name, content := range map[string]string{"a.txt": "a", "b.txt": "b", "src/c.go": "c", "src/deep/d.go": "d", "pack.tgz": packed.String(), "../outside": "secret"} {
+		s.write(name, content)
+	}
+	check(t, errors.Join(os.Symlink(dir+"/outside", dir+"/app/src/out"), os.Symlink("a.txt", dir+"/app/alias")))
+	return s
+}
+
+func (s *site) write(name, content string) {
+	path := filepath.Join(s.context.Dir, name)
+	check(s.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)))
+}
+
+// build gives the image's configuration, and its files other than folders.
+func (s *site) build(text string) (config image.Config, files string, err error) {
+	file, err := Parse([]byte(text))
+	if err != nil {
+		return config, "", err
+	}
+	s.steps = nil
+	b := Builder{File: file, Store: s.store, Context: s.context, Args: s.args, Run: func(step Step) error {
+		s.steps = append(s.steps, step)
+		return os.Mkdir(step.Layer+"/upper", 0o755)
+	}}
+	img, err := b.Build(s.t.Context())
+	if err != nil {
+		return config, "", err
+	}
+	defer img.Close()
+	var names []string
+	check(s.t, filepath.WalkDir(img.Root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		names = append(names, path[len(img.Root)+1:])
+		if data, _ := os.ReadFile(path); entry.Type().IsRegular() && string(data) == "secret" {
+			return fmt.Errorf("%s was copied from outside", path)
+		}
+		return nil
+	}))
+	return img.Config, strings.Join(names, " "), nil
+}
+
+var copies = map[string]string{
+	"COPY a.txt /x":                                      "x",
+	"COPY a.txt x/":                                      "x/a.txt",
+	"WORKDIR /w\nWORKDIR v\nCOPY a.txt .":                "w/v/a.txt",
+	"WORKDIR /w\nCOPY a.txt /w":                          "w/a.txt",
+	"COPY *.txt none* /x/":                               "x/a.txt x/b.txt",
+	"COPY src /x":                                        "x/c.go x/deep/d.go x/out",
+	`COPY ["alias", "/with space/"]`:                     "with space/alias",
+	"COPY ../a.txt /../x":                                "x",
+	"COPY pack.tgz /x/":                                  "x/pack.tgz",
+	"ADD pack.tgz a.txt /x/":                             "x/a.txt x/in/side",
+	"ARG N=a\nCOPY $N.txt /${M:-m}":                      "m",
+	"COPY <<END /x\ntext\nEND":                           "x",
+	"COPY src /s\nFROM scratch\nCOPY --from=0 /s/deep /": "d.go",
+	"COPY a.txt /\nFROM First\nCOPY b.txt /":             "a.txt b.txt",
+	"COPY missing /\nFROM scratch":                       "",
+}
+
+func TestCopy(t *testing.T) {
+	s := newSite(t)
+	for lines, want := range copies {
+		if _, got, err := s.build("FROM scratch AS first\n" + lines); err != nil || got != want {
+			t.Errorf("%q gave %q, %v; want %q", lines, got, err, want)
+		}
+	}
+	s.context.Ignore = []byte("\ufeff# all but one\r\n*\r\n!src/deep\r\n!b.txt\r\n")
+	s.context.Hidden = []string{s.context.Dir + "/b.txt"}
+	if _, got, err := s.build("FROM scratch\nCOPY . ."); err != nil || got != "src/deep/d.go" {
+		t.Errorf("with .dockerignore: %q, %v", got, err)
+	}
+}
+
+func TestRefusalsNameTheLine(t *testing.T) {
+	s := newSite(t)
+	for line, want := range map[string]string{
+		"ONBUILD RUN true": "not supported", "FORM x": "not supported", "RUN --mount=type=ssh true": "--mount=type=ssh", "RUN --network=host true": "--network=host",
+		"RUN --security=insecure true": "not supported", "ADD https://example.test/x /": "only local files", "COPY a.txt": "number of arguments", "ENV X": "two arguments",
+		"COPY src/out /": "missing", "COPY *.txt /x": "slash", "COPY --chmod=u+x a.txt /": "octal", "FROM /etc": "registry", "FROM --platform=linux/vax scratch": "vax",
+		"COPY --from=../image x /": "registry", `ENV X="open`: "quote", "SHELL bash": "list",
+	} {
+		_, _, err := s.build("FROM scratch\n\n" + line + "\nRUN true")
+		if _, usage := errors.AsType[*policy.UsageError](err); !usage || !strings.HasPrefix(err.Error(), "Dockerfile line 3: ") || !strings.Contains(err.Error(), want) || len(s.steps) > 0 {
+			t.Errorf("%q: %v; want a usage error on line 3 with %q", line, err, want)
+		}
+	}
+	if _, _, err := s.build("FROM scratch\nENV A=x\n" + strings.Repeat("ENV A=$A$A$A$A\n", 40)); err == nil || !strings.Contains(err.Error(), "long") {
+		t.Errorf("a value that grows without end: %v", err)
+	}
+}
+
+const configured = `ARG GLOBAL=g UNSEEN=u
+FROM scratch
+ARG GLOBAL GIVEN=default A=arg
+ENV A=1 B="$A two"
+env C $GIVEN-$GLOBAL-$UNSEEN
+SHELL ["/bin/bash", "-ec"]
+WORKDIR /app
+RUN echo one \
+  # a comment
+  two
+RUN <<END
+echo three
+END
+CMD echo $A
+ENTRYPOINT ["run"]
+`
+
+func TestConfigurationAndVariables(t *testing.T) {
+	for _, text := range []string{configured, "\ufeff" + strings.ReplaceAll(configured, "\n", "\r\n")} {
+		s := newSite(t)
+		s.args = []string{"GIVEN=flag"}
+		config, _, err := s.build(text)
+		check(t, err)
+		want := image.Config{
+			Env: []string{policy.ImagePath, "A=1", "B=arg two", "C=flag-g-"}, Shell: []string{"/bin/bash", "-ec"}, WorkingDir: "/app",
+			Cmd: []string{"/bin/bash", "-ec", "echo $A"}, Entrypoint: []string{"run"},
+		}
+		if fmt.Sprintf("%q", config) != fmt.Sprintf("%q", want) {
+			t.Errorf("got  %q\nwant %q", config, want)
+		}
+		if len(s.steps) != 2 || s.steps[0].Command[2] != "echo one   two" || s.steps[1].Command[2] != "echo three\n" || s.steps[0].Dir != "/app" || !slices.Contains(s.steps[0].Env, "GIVEN=flag") {
+			t.Errorf("steps %#v", s.steps)
+		}
+	}
+}
+
+func TestOnlyWhatChangedRunsAgain(t *testing.T) {
+	s := newSite(t)
+	for _, c := range []struct {
+		change func()
+		steps  int
+	}{
+		{func() {}, 3},
+		{func() { s.write("a.txt", "a") }, 0},
+		{func() { s.write("src/c.go", "unused") }, 0},
+		{func() { s.write("b.txt", "B") }, 1},
+		{func() { check(t, os.Chmod(s.context.Dir+"/a.txt", 0o755)) }, 2},
+		{func() { s.args = []string{"V=2"} }, 3},
+	} {
+		c.change()
+		if _, _, err := s.build("FROM scratch\nARG V\nRUN 1\nCOPY a.txt /\nRUN 2\nCOPY b.txt /\nRUN 3\n"); err != nil || len(s.steps) != c.steps {
+			t.Fatalf("%d steps ran, want %d: %v", len(s.steps), c.steps, err)
+		}
+	}
+}
+
+func FuzzBuild(f *testing.F) {
+	f.Add(strings.SplitN(configured, "\n", 3)[2])
+	for lines := range copies {
+		f.Add(lines)
+	}
+	f.Fuzz(func(t *testing.T, lines string) {
+		file, err := Parse([]byte("FROM scratch\n" + lines))
+		// Any other source would be sought in a registry.
+		if err != nil || len(file.stages) > 1 || slices.ContainsFunc(file.stages[0].steps, func(in instruction) bool { return in.flags["from"] != "" }) {
+			return
+		}
+		s := newSite(t)
+		_, _, _ = s.build("FROM scratch\n" + lines)
+		if beside, _ := os.ReadDir(filepath.Dir(s.context.Dir)); len(beside) != 3 {
+			t.Fatalf("the build wrote beside its store: %v", beside)
+		}
+	})
+}

@@ -1,0 +1,308 @@
+package dockerfile
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+
+	"cagerun/policy"
+	"cagerun/rootfs/image"
+)
+
+// A Context is the folder that COPY reads. No link leads out of it.
+type Context struct {
+	// Dir is absolute and free of links, as are the other paths.
+	Dir string
+	// Ignore is the content of .dockerignore.
+	Ignore []byte
+	// Hidden are left out; Scrubbed are copied without their credentials.
+	Hidden, Scrubbed []string
+}
+
+// A selection is what one COPY takes from a context or a stage.
+type selection struct {
+	Context
+	root    *os.Root
+	ignored *patternmatcher.PatternMatcher
+}
+
+// A visitor gets each entry of the source called top, named relative to it:
+// the source itself is ".".
+type visitor func(top string, h *tar.Header, content io.Reader) error
+
+// each visits all that the patterns match.
+func (c Context) each(patterns []string, visit visitor) error {
+	s := selection{Context: c}
+	lines, err := ignorefile.ReadAll(bytes.NewReader(c.Ignore))
+	if err == nil {
+		s.ignored, err = patternmatcher.New(lines)
+	}
+	if err != nil {
+		return policy.Usagef(".dockerignore: %w", err)
+	}
+	if s.root, err = os.OpenRoot(c.Dir); err != nil {
+		return err
+	}
+	defer s.root.Close()
+	for _, pattern := range patterns {
+		names, wild := []string{cmp.Or(path.Clean("/" + pattern)[1:], ".")}, strings.ContainsAny(pattern, "*?[")
+		if wild {
+			if names, err = fs.Glob(s.root.FS(), names[0]); err != nil {
+				return policy.Usagef("%q: %w", pattern, err)
+			}
+		}
+		for _, name := range names {
+			found, err := s.walk(name, visit)
+			if err != nil {
+				return err
+			} else if !found && !wild {
+				return policy.Usagef("%q is missing, named by .dockerignore, or a secret file that only --allow-read would pass", pattern)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *selection) walk(name string, visit visitor) (found bool, err error) {
+	at, err := image.Resolve(s.Dir, name)
+	if err != nil {
+		return false, err
+	}
+	top := path.Join(".", at[len(s.Dir):])
+	err = fs.WalkDir(s.root.FS(), top, func(rel string, entry fs.DirEntry, err error) error {
+		if rel == top && errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		ignored, err := s.ignored.MatchesOrParentMatches(rel)
+		switch hidden := policy.WithinAny(path.Join(s.Dir, rel), s.Hidden); {
+		case err != nil:
+			return policy.Usagef(".dockerignore: %w", err)
+		case rel == ".":
+		case entry.IsDir() && (hidden || ignored && !s.ignored.Exclusions()):
+			return fs.SkipDir
+		case hidden || ignored:
+			return nil
+		}
+		found = true
+		inside := rel
+		if top != "." {
+			inside = path.Join(".", rel[len(top):])
+		}
+		return s.visit(rel, inside, entry, func(h *tar.Header, content io.Reader) error { return visit(name, h, content) })
+	})
+	return found, err
+}
+
+func (s *selection) visit(rel, name string, entry fs.DirEntry, visit func(*tar.Header, io.Reader) error) error {
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	h, err := image.Header(s.root, rel, name, info)
+	if err != nil || h.Typeflag == tar.TypeFifo {
+		return err
+	}
+	if h.Typeflag != tar.TypeReg {
+		return visit(h, strings.NewReader(""))
+	}
+	file, err := image.OpenRegular(s.root, rel)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	content := io.LimitReader(file, h.Size)
+	if slices.Contains(s.Scrubbed, path.Join(s.Dir, rel)) {
+		data, err := io.ReadAll(content)
+		if err != nil {
+			return err
+		}
+		content = bytes.NewReader(policy.ScrubCredentials(data))
+	}
+	return visit(h, content)
+}
+
+// A transfer is one COPY or ADD.
+type transfer struct {
+	from      Context
+	patterns  []string
+	documents [][2]string // name and content
+	dest      string
+	// intoFolder is set when dest cannot be the name of a file.
+	intoFolder bool
+	mode       int64 // 0 keeps each file's
+	extract    bool
+}
+
+func (b *Builder) copy(ctx context.Context, s *stage, in instruction) error {
+	t, err := b.planCopy(s, in)
+	if err != nil {
+		return err
+	}
+	// A stage is named by its key; the context has to be read.
+	var sum string
+	if name := in.flags["from"]; name != "" {
+		var from *stage
+		if name, err = b.File.expand(name, s.variables()); err == nil {
+			from, err = b.source(ctx, s.index, name)
+		}
+		if err != nil {
+			return err
+		}
+		t.from, sum = Context{Dir: from.tree.Root}, from.key
+	} else if sum, err = t.apply(nil); err != nil {
+		return err
+	}
+	s.change(func(d *image.Draft) error {
+		copied, err := t.apply(d)
+		if err == nil && copied != sum && in.flags["from"] == "" {
+			err = errors.New("its files changed during the build; run again")
+		}
+		if err != nil {
+			return in.failed(err)
+		}
+		return nil
+	}, in.name, sum, fmt.Sprintf("%q %q %q %t %o", t.patterns, t.documents, t.dest, t.intoFolder, t.mode))
+	return nil
+}
+
+func (b *Builder) planCopy(s *stage, in instruction) (*transfer, error) {
+	t := &transfer{from: b.Context, extract: in.name == "ADD"}
+	for _, arg := range in.args {
+		if mark := parser.MustParseHeredoc(arg); mark != nil && len(in.Heredocs) > len(t.documents) {
+			doc := in.Heredocs[len(t.documents)]
+			text, err := document(doc), error(nil)
+			if doc.Expand {
+				lex := *b.File.lex
+				lex.SkipProcessQuotes = true
+				text, err = (&File{lex: &lex}).expand(text, s.variables())
+			}
+			if t.documents = append(t.documents, [2]string{doc.Name, text}); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		word, err := b.File.expand(arg, s.variables())
+		if t.patterns = append(t.patterns, word); err != nil {
+			return nil, err
+		}
+	}
+	if len(t.patterns) == 0 {
+		return nil, policy.Usagef("it needs a destination")
+	}
+	dest := t.patterns[len(t.patterns)-1]
+	t.patterns, t.dest = t.patterns[:len(t.patterns)-1], s.absolute(dest)
+	t.intoFolder = strings.HasSuffix(dest, "/") || path.Base(dest) == "." || len(in.args) > 2
+	if word := in.flags["chmod"]; word != "" {
+		word, err := b.File.expand(word, s.variables())
+		if mode, parseErr := strconv.ParseUint(word, 8, 12); err == nil && parseErr == nil {
+			t.mode = int64(mode)
+		} else {
+			return nil, policy.Usagef("give --chmod an octal mode, such as 755")
+		}
+	}
+	return t, nil
+}
+
+// apply copies into d unless that is nil, and gives a hash of what it read.
+func (t *transfer) apply(d *image.Draft) (string, error) {
+	sum, files := sha256.New(), 0
+	visit := func(top string, h *tar.Header, content io.Reader) (err error) {
+		fmt.Fprintf(sum, "%q %q %c %o %q %d\n", top, h.Name, h.Typeflag, h.Mode, h.Linkname, h.Size)
+		if h.Name == "." && h.Typeflag == tar.TypeReg {
+			files++
+		}
+		if content = io.TeeReader(content, sum); d != nil {
+			err = t.put(d, top, h, content, files)
+		}
+		if err == nil {
+			_, err = io.Copy(io.Discard, content)
+		}
+		return err
+	}
+	err := t.from.each(t.patterns, visit)
+	for _, doc := range t.documents {
+		if err == nil {
+			err = visit(doc[0], &tar.Header{Name: ".", Typeflag: tar.TypeReg, Mode: 0o644, Size: int64(len(doc[1]))}, strings.NewReader(doc[1]))
+		}
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)), err
+}
+
+// put writes one entry. files counts the sources so far that are single files.
+func (t *transfer) put(d *image.Draft, top string, h *tar.Header, content io.Reader, files int) error {
+	single := h.Name == "." && h.Typeflag == tar.TypeReg
+	if single && t.extract {
+		var archive bool
+		if content, archive = peekArchive(content); archive {
+			return extract(d, t.dest, content)
+		}
+	}
+	h.Mode = cmp.Or(t.mode, h.Mode)
+	switch {
+	case !single:
+		if h.Name = path.Join(t.dest, h.Name); h.Typeflag == tar.TypeDir && isFolder(d, h.Name) {
+			return nil
+		}
+	case t.intoFolder || isFolder(d, t.dest):
+		h.Name = path.Join(t.dest, path.Base(top))
+	case files > 1:
+		return policy.Usagef("to copy several files, end %q with a slash", t.dest)
+	default:
+		h.Name = t.dest
+	}
+	return d.Put(h, content)
+}
+
+// peekArchive tells a tar by its content, as Docker does, and gives the whole stream back.
+func peekArchive(content io.Reader) (io.Reader, bool) {
+	const head = 1 << 20 // bzip2 gives nothing until it has a whole block
+	var start bytes.Buffer
+	_, _ = io.CopyN(&start, content, head) // an error comes up again
+	plain, err := image.Decompress(bytes.NewReader(start.Bytes()))
+	if err == nil {
+		_, err = tar.NewReader(plain).Next()
+		_ = plain.Close() // it was cut short
+	}
+	return io.MultiReader(&start, content), err == nil || errors.Is(err, image.ErrXZ)
+}
+
+func extract(d *image.Draft, dest string, content io.Reader) error {
+	plain, err := image.Decompress(content)
+	if err != nil {
+		return err
+	}
+	for archive := tar.NewReader(plain); err == nil; {
+		var h *tar.Header
+		if h, err = archive.Next(); err != nil || h.Typeflag == tar.TypeXGlobalHeader {
+			continue
+		}
+		// Not path.Join, which would hide a ".." from Put.
+		if h.Name = dest + "/" + h.Name; h.Typeflag == tar.TypeLink {
+			h.Linkname = dest + "/" + h.Linkname
+		}
+		if h.Typeflag != tar.TypeDir || !isFolder(d, h.Name) {
+			err = d.Put(h, archive)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return cmp.Or(err, plain.Close())
+}

@@ -1,0 +1,138 @@
+package project
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	goruntime "runtime"
+	"slices"
+	"syscall"
+
+	"cagerun/policy"
+	"cagerun/runtime"
+)
+
+// StepCommand is the argument that makes the binary run one step. A process
+// makes one run, so each clone, install and RUN is a child.
+const StepCommand = "project-step"
+
+// A step is what the child reads on stdin.
+type step struct {
+	Command, Env []string
+	Policy       policy.Policy
+	// Dir is the project's folder; without one the step sees none of the user's files.
+	Dir   string
+	Files map[string][]byte
+	Step  runtime.Step
+}
+
+// An outcome is what the child answers on stdout.
+type outcome struct {
+	Receipt     string
+	Own, Status int
+	Clean       bool
+	// Failure says why the step never ran.
+	Failure string
+	Usage   bool
+}
+
+// A StepError is a step that ran and cannot be used.
+type StepError struct {
+	// Receipt is its id; Status is what cagerun would exit with after such a run.
+	Receipt string
+	Status  int
+	// Judged is set when its stamp is the reason, rather than its own exit status.
+	Judged bool
+}
+
+func (e *StepError) Error() string {
+	if e.Judged {
+		return "it was not PASSED, so nothing of it is kept"
+	}
+	return fmt.Sprintf("it exited with status %d; see 'cagerun show %s'", e.Status, e.Receipt)
+}
+
+// ServeStep is the child's side. What the command prints goes to stderr.
+func ServeStep(ctx context.Context, req *runtime.Request, in io.Reader, out io.Writer) error {
+	var s step
+	if err := json.NewDecoder(in).Decode(&s); err != nil {
+		return fmt.Errorf("read the step: %w", err)
+	}
+	req.Command, req.Env, req.Policy, req.Files, req.Step = s.Command, s.Env, s.Policy, s.Files, s.Step
+	req.Stdin, req.Stdout, req.NeverApply = nil, req.Stderr, true
+	if req.Dir = s.Dir; s.Dir == "" {
+		if req.Dir = "/"; s.Step.Base == nil {
+			req.Scratch = map[string][]byte{}
+		}
+	}
+	var o outcome
+	result, err := runtime.Run(ctx, req)
+	if err != nil {
+		_, o.Usage = errors.AsType[*policy.UsageError](err)
+		o.Failure = err.Error()
+	} else {
+		// No change to the project is kept, so one to a protected path spoils nothing.
+		clean := !slices.ContainsFunc(result.Receipt.Findings, func(f policy.Finding) bool { return !f.Rule.ProtectsPath() })
+		o = outcome{Receipt: result.Receipt.ID, Own: result.Own, Status: result.Status(), Clean: clean}
+	}
+	return json.NewEncoder(out).Encode(o)
+}
+
+// stepPolicy has the user's own limits and refusals, the given hosts, and no
+// other grant: above all, no secret.
+func (s *Session) stepPolicy(allow ...string) policy.Policy {
+	own := &s.Policy
+	p := policy.Policy{Allow: allow, Deny: own.Deny, DenyRead: own.DenyRead, Timeout: own.Timeout, Memory: own.Memory, CPUs: own.CPUs, Pids: own.Pids}
+	if own.Output == "" { // else it is the size of the output
+		p.Disk = own.Disk
+	}
+	return p
+}
+
+func (s *Session) run(ctx context.Context, st step) error {
+	request, err := json.Marshal(st)
+	if err != nil {
+		return err
+	}
+	var answer bytes.Buffer
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", StepCommand)
+	cmd.Args[0], cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = "cagerun", s.Environ, bytes.NewReader(request), &answer, s.Stderr
+	// The step must not outlive the lock on what it writes. The signal follows this thread.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		for sig := range interrupts {
+			_ = cmd.Process.Signal(sig) // it may have ended
+		}
+	}()
+	err = cmd.Wait()
+	signal.Stop(interrupts)
+	close(interrupts)
+
+	var o outcome
+	switch {
+	case json.Unmarshal(answer.Bytes(), &o) != nil:
+		return fmt.Errorf("its cage ended without a receipt: %w", err)
+	case o.Usage:
+		return policy.Usagef("%s", o.Failure)
+	case o.Failure != "":
+		return errors.New(o.Failure)
+	case !o.Clean:
+		return &StepError{o.Receipt, o.Status, true}
+	case o.Own != 0:
+		return &StepError{o.Receipt, o.Own, false}
+	}
+	return nil
+}
