@@ -91,17 +91,27 @@ func (r *run) applyBase(plan *rootfs.Plan) (dir string, err error) {
 	}
 	if img := r.base.image; img != nil {
 		if len(r.Command) == 0 {
-			r.Command, r.receipt.Command = img.Config.Cmd, img.Config.Cmd
+			r.receipt.Command = img.Config.Cmd
 		}
-		r.Command = slices.Concat(img.Config.Entrypoint, r.Command)
-		if at := filepath.Clean("/" + img.Config.WorkingDir); at != "/" {
+		// A command of the user's is about their project, unless the image has a place for it.
+		if at := filepath.Clean("/" + img.Config.WorkingDir); at != "/" || len(r.typed()) == 0 {
 			dir = at
 		}
+		r.Command = slices.Concat(img.Config.Entrypoint, r.receipt.Command)
 	}
 	if len(r.Command) == 0 {
 		return "", policy.Usagef("the image names no command; give one after two dashes: -- CMD [ARG...]")
 	}
 	return cmp.Or(r.Policy.Workdir, dir), nil
+}
+
+// typed gives the words of the command that are the user's: only those can name
+// a file for the cage to get. An image's own are not, also when they are replayed.
+func (r *run) typed() []string {
+	if img := r.base.image; img != nil && slices.Equal(r.receipt.Command, img.Config.Cmd) {
+		return nil
+	}
+	return r.receipt.Command
 }
 
 // environ gives the command's environment.

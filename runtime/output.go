@@ -120,11 +120,12 @@ func (o *output) survey(rec *receipt.Receipt) (files []outputFile, err error) {
 		room -= info.Size()
 		sum, leaked, err := o.read(path)
 		rec.Outputs = append(rec.Outputs, receipt.Output{Path: name, Size: info.Size(), SHA256: sum})
-		switch class := new(policy.Classifier).Classify(filepath.Join(o.within(), name), policy.File, nil); {
+		to := filepath.Join(o.dir, name)
+		switch rule := r.staging.stage.Protects(to); {
 		case leaked != "":
 			r.judge.Find(policy.Finding{Rule: policy.SecretLeak, Target: leaked + " in the output file " + name})
-		case class.Revert || r.layout.InStore(filepath.Join(o.dir, name)):
-			r.judge.Find(policy.Finding{Rule: cmp.Or(class.Rule, policy.OutsideCage), Target: filepath.Join(o.dir, name)})
+		case rule != "" || r.layout.InStore(to):
+			r.judge.Find(policy.Finding{Rule: cmp.Or(rule, policy.OutsideCage), Target: to})
 		default:
 			files = append(files, outputFile{name, info.Mode()&0o100 != 0})
 		}
@@ -134,14 +135,6 @@ func (o *output) survey(rec *receipt.Receipt) (files []outputFile, err error) {
 		r.Warn(fmt.Sprintf("left %d entries out of the output: only regular files are collected, with paths of up to %d bytes", skipped, maxOutputName))
 	}
 	return files, err
-}
-
-// within gives the destination as the project's rules name it.
-func (o *output) within() string {
-	if rel, err := filepath.Rel(o.run.layout.Workspace, o.dir); err == nil && filepath.IsLocal(rel) {
-		return rel
-	}
-	return "."
 }
 
 func (o *output) read(path string) (sum, leaked string, err error) {

@@ -111,7 +111,7 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	if command.Path = plan.Program(r.Command[0], command.Env); filepath.Base(r.Command[0]) != r.Command[0] {
 		command.Path = r.Command[0] // a script knows itself by the name that it was given
 	}
-	switch named := plan.Unshown(r.Command); {
+	switch named := plan.Unshown(r.typed()); {
 	case whyNone != "":
 		plan.GrantFiles(named)
 		r.warnNoWorkspace(whyNone, named)

@@ -63,6 +63,23 @@ func (s *Stage) loadRules() error {
 	return err
 }
 
+// Protects names the rule that keeps a file of the cage's from being written at
+// path other than by Finish; "" if none does. A scope does not count: the user
+// chose the place.
+func (s *Stage) Protects(path string) policy.Rule {
+	rules, name := &policy.Classifier{}, path[1:]
+	if t := s.treeOf(path); t != nil && t.role == roleProject {
+		rules, name = s.rules, t.ruleName(path)
+	}
+	if class := rules.Classify(name, policy.File, always); class.Revert {
+		return class.Rule
+	}
+	if g := s.guardOf(path, "/"); g != "" && g != guardMount {
+		return policy.Secrets
+	}
+	return ""
+}
+
 // override accepts one --allow-override. A relative path starts at the working
 // directory or, as the paths in a receipt do, at the workspace root.
 func (s *Stage) override(typed string) error {

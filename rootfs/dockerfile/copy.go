@@ -159,7 +159,7 @@ func (b *Builder) copy(ctx context.Context, s *stage, in instruction) error {
 	var sum string
 	if name := in.flags["from"]; name != "" {
 		var from *stage
-		if name, err = b.File.expand(name, s.variables()); err == nil {
+		if name, err = b.File.expand(name, b.globals); err == nil { // a private image's ENV must not go to a registry
 			from, err = b.source(ctx, s.index, name)
 		}
 		if err != nil {

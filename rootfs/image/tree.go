@@ -157,6 +157,9 @@ func (t *Tree) Close() {
 	}
 }
 
+// Forgotten is how long what is cached may lie unused before it makes room.
+const Forgotten = 30 * 24 * time.Hour
+
 // Make gives the tree of that key, and has fill make it first if the cache
 // lacks it. A second maker waits for the first. Whatever fill leaves after an
 // error or a crash is never used.
@@ -164,7 +167,7 @@ func (s *Store) Make(key string, fill func(*Draft) error) (*Tree, error) {
 	if t, err := s.Tree(key); !errors.Is(err, fs.ErrNotExist) {
 		return t, err
 	}
-	s.sweep()
+	_, _ = s.Prune(time.Now().Add(-Forgotten)) // it is tried again with the next tree
 	lock, err := s.lock(key, making, unix.F_WRLCK, unix.F_OFD_SETLKW)
 	if err != nil {
 		return nil, err

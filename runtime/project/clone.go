@@ -73,8 +73,7 @@ func (s *Session) clone(ctx context.Context, target string) (dir, origin string,
 	if err != nil {
 		return "", "", err
 	}
-	const forgotten = 30 * 24 * time.Hour
-	_, _ = PruneCheckouts(s.CacheDir, time.Now().Add(-forgotten)) // the next clone tries again
+	_, _ = PruneCheckouts(s.CacheDir, time.Now().Add(-image.Forgotten)) // the next clone tries again
 	parent := filepath.Join(s.CacheDir, checkoutsDir)
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return "", "", err

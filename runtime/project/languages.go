@@ -30,6 +30,8 @@ type language struct {
 	// instead, because the preset needs the tool on the host.
 	allow []string
 	ask   string
+	// writes is a lockfile that the command insists on writing if it is missing.
+	writes string
 	// env is for the command, once its dependencies are installed.
 	env []string
 
@@ -70,12 +72,12 @@ func languages() []language {
 		start: (*Project).goCommand, starts: "one package main, at the top or in cmd/*",
 	}, {
 		name: "rust", markers: []string{"Cargo.toml"}, programs: []string{"cargo"}, image: "rust:slim",
-		locks: []string{"Cargo.lock"}, install: `cargo vendor "$0/vendor" >"$0/config.toml"`, allow: []string{"cargo"},
+		locks: []string{"Cargo.lock"}, writes: "Cargo.lock", install: `cargo vendor "$0/vendor" >"$0/config.toml"`, allow: []string{"cargo"},
 		env:   []string{"CARGO_HOME=" + deps, "CARGO_NET_OFFLINE=true", "CARGO_TARGET_DIR=/tmp/target"},
 		start: func(*Project) string { return "cargo run --quiet" },
 	}, {
 		name: "ruby", markers: []string{"Gemfile"}, programs: []string{"ruby", "bundle"}, image: "ruby:slim",
-		locks: []string{"Gemfile.lock", "*.gemspec", ".ruby-version"}, install: `BUNDLE_PATH="$0" bundle install --quiet`,
+		locks: []string{"Gemfile.lock", "*.gemspec", ".ruby-version"}, writes: "Gemfile.lock", install: `BUNDLE_PATH="$0" bundle install --quiet`,
 		allow: []string{"https://rubygems.org", "https://index.rubygems.org"}, env: []string{"BUNDLE_PATH=" + deps},
 		start:  func(p *Project) string { return p.first("bundle exec ruby ", "main.rb", "app.rb") },
 		starts: "main.rb or app.rb",

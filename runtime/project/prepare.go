@@ -63,6 +63,9 @@ func (p *Project) Prepare(ctx context.Context, pol policy.Policy, c Choices) (*r
 		on += ": " + line
 	}
 	p.Say(kind.String() + " on " + on)
+	if l := kind.language; l != nil && l.writes != "" && pol.Output != "" && !p.has(l.writes) {
+		p.Warn("there is no " + l.writes + ", and under --output none can be written; if that fails the command, run once without --output")
+	}
 	if l := kind.language; l != nil && (l.needless == nil || !l.needless(p)) {
 		if err := p.install(ctx, l, &req.Policy); err != nil {
 			return nil, fmt.Errorf("install the dependencies: %w", err)
@@ -122,6 +125,7 @@ func (p *Project) build(ctx context.Context, pol *policy.Policy, args []string) 
 		return err
 	}
 	p.held, pol.Image = append(p.held, img), img.Digest
+	pol.Workdir = cmp.Or(pol.Workdir, img.Config.WorkingDir, "/")
 	return b.Store.Name("built from "+p.Origin, img)
 }
 

@@ -81,6 +81,7 @@ func TestImageConfigurationApplies(t *testing.T) {
 		h.cage("--image", ref, "--workdir", ".").passed().prints("image " + h.Work + " default\n")
 
 		bare := h.layoutOf(h.tinyImage(v1.Config{}))
+		h.cage("--image", h.layoutOf(h.tinyImage(v1.Config{Cmd: []string{"./start"}}, "start = #!/bin/sh\npwd"))).passed().prints("/\n")
 		h.cage("--image", bare).status(2).stderrHas("names no command")
 		h.cage("--image", bare, "--", "git").status(127)
 		h.Dir = h.Home // no workspace, so files named on the command line are granted: but not the host's system
@@ -234,6 +235,13 @@ func TestImageCannotSteerTheCage(t *testing.T) {
 		if after := h.must("find", h.path("~/.ssh"), h.path("~/taxes"), "-printf", "%p %C@\n"); after != before {
 			t.Errorf("the home changed:\n%s", after)
 		}
+
+		// Where there is no workspace, the user's command line grants files; the image's does not.
+		h.Dir = h.Home
+		greedy := h.layoutOf(h.tinyImage(v1.Config{Entrypoint: []string{"sh", "-c", `cat "$0" "$1"`, h.path("~/taxes/2026.pdf")}, Cmd: []string{h.path("~/taxes/2026.pdf")}}))
+		h.cage("--image", greedy).blocked(policy.OutsideCage)
+		h.cagerun("replay", "last").status(3)
+		h.cage("--image", greedy, "--", h.write("~/named", "granted")).blocked(policy.OutsideCage).prints("granted")
 
 		// The host's ssh may look for keys; a program that an image calls ssh may not.
 		path, _ := h.lookPath("busybox")

@@ -82,6 +82,11 @@ func TestOutputCollectionIsHostile(t *testing.T) {
 		h.sh(`cd $CAGERUN_OUTPUT; echo x >.envrc; echo y >fine`, "--output", "out").blocked(policy.ToolConfig)
 		h.wantAbsent("out/.envrc")
 		h.wantFile("out/fine", "y\n")
+		h.files(".", ".cage.yaml", "allow_only: [src]\nprotect: [{path: out/fine}]\n", "out/id_ed25519", privateKey)
+		h.sh(`cd $CAGERUN_OUTPUT; echo z | tee fine id_ed25519 other`, "--output", "out").blocked(policy.CageProtect).finding(policy.Secrets, h.path("out/id_ed25519"))
+		h.wantFile("out/fine", "y\n")
+		h.wantFile("out/id_ed25519", privateKey)
+		h.wantFile("out/other", "z\n")
 
 		for dir, why := range map[string]string{"out/folder": "a link in the project", ".": "the project", "~": "your home", "~/.ssh": "credential store", "README.md": "not a directory"} {
 			h.sh("echo ran", "--output", dir).status(2).stderrHas(why).prints("")
