@@ -166,6 +166,7 @@ func (r *run) connecting(c *seccomp.Call) (seen bool) {
 		if seen = place.Is(unix.S_IFSOCK); seen && (!onHost || place.Stat.Ctim != st.Ctim) {
 			return false // the cage's own
 		}
+		seen = seen || onHost && place.Exists && place.Stat.Mode == 0 // in a submount, which the view does not enter
 	}
 	ruling := r.layout.JudgeSocket(local, onHost)
 	r.judge.Record(ruling, local, r.executable(c.PID))
