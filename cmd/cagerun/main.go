@@ -1,5 +1,11 @@
 // Command cagerun runs unreviewed code in a cage and prints a receipt of what
 // it tried to do. This package only parses arguments and prints results.
+//
+// Naming mappings and following the CPU quota cost each start system calls.
+//
+//go:debug decoratemappings=0
+//go:debug updatemaxprocs=0
+//go:debug containermaxprocs=0
 package main
 
 import (
