@@ -23,6 +23,8 @@ import (
 type Config struct {
 	Policy *policy.Policy
 	Judge  *policy.Judge
+	// Ceiling, if not nil, bounds the destinations.
+	Ceiling *policy.Ceiling
 	// Home and Dir anchor the paths of secret files.
 	Home, Dir string
 	// Workspace is the tree that the command can change; presets run no tool
@@ -108,6 +110,9 @@ func (g *Gateway) configure(c *Config) (err error) {
 		return err
 	}
 	g.scope.Allow = append(g.scope.Allow, g.secrets.hostsToAllow(g.scope.Allow)...)
+	if err := c.Ceiling.AdmitDestinations(g.scope.Allow); err != nil {
+		return err
+	}
 	if len(g.scope.Allow) > 0 {
 		isRule := func(d policy.Destination) bool { return d.Path != "" }
 		opens := g.secrets.brokered() || slices.ContainsFunc(g.scope.Allow, isRule) || slices.ContainsFunc(g.scope.Deny, isRule)

@@ -92,10 +92,7 @@ func parseSection(f field, isProfile bool, otherKeys ...string) (section, error)
 	}
 	settings, first := Settings(), map[string]int{}
 	for _, f := range fields {
-		name := strings.ReplaceAll(f.key.Value, "_", "-")
-		if name == "secrets" {
-			name = "secret"
-		}
+		name := settingName(f.key.Value)
 		if line, ok := first[name]; ok {
 			return s, errorAt(f.key, "duplicate key %q, first on line %d", f.key.Value, line)
 		}
@@ -120,6 +117,14 @@ func parseSection(f field, isProfile bool, otherKeys ...string) (section, error)
 		}
 	}
 	return s, nil
+}
+
+// settingName gives the flag that a key stands for.
+func settingName(key string) string {
+	if key == "secrets" {
+		return "secret"
+	}
+	return strings.ReplaceAll(key, "_", "-")
 }
 
 func (s *section) assign(setting Setting, f field) error {

@@ -25,6 +25,8 @@ import (
 type Request struct {
 	Command []string
 	Policy  policy.Policy
+	// DefaultTimeout bounds a run whose policy has no timeout, unless the ceiling is lower.
+	DefaultTimeout time.Duration
 	// Dir, Home, StateDir and ConfigDir are absolute.
 	Dir, Home, StateDir, ConfigDir string
 	Environ                        []string
@@ -71,6 +73,7 @@ type run struct {
 	receipt *receipt.Receipt
 	judge   *policy.Judge
 	limits  limits.Limits
+	ceiling ceiling
 
 	base     base
 	output   *output
@@ -106,10 +109,15 @@ type run struct {
 // and no result, the command never ran. With both, it ran, and something
 // afterwards could not be done.
 func Run(ctx context.Context, req *Request) (*Result, error) {
+	most, err := req.admit()
+	if err != nil {
+		return nil, err
+	}
 	r, err := newRun(req)
 	if err != nil {
 		return nil, err
 	}
+	r.ceiling = most
 	defer r.base.close()
 	if err := r.openBase(ctx); err != nil {
 		return nil, err

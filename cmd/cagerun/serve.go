@@ -100,7 +100,7 @@ func runJob(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	req.Policy.Profile = policy.DefaultProfile
-	if req.Policy.Timeout, err = time.ParseDuration(args[0]); err != nil {
+	if req.DefaultTimeout, err = time.ParseDuration(args[0]); err != nil {
 		return err
 	}
 	reply, err := request.Run(cmd.Context(), req)

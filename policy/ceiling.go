@@ -1,0 +1,216 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// CeilingFile is the administrator's bound on every run of the host.
+const CeilingFile = "/etc/cagerun/ceiling.yaml"
+
+// A Ceiling is the most that a run may ask for. It grants nothing. A setting
+// that it does not name is unbounded, and a nil Ceiling bounds none.
+type Ceiling struct {
+	most  Policy
+	named map[string]bool
+	allow []Destination
+}
+
+// ParseCeiling reads CeilingFile. Its errors name the line.
+func ParseCeiling(data []byte) (*Ceiling, error) {
+	fields, err := readYAML(data)
+	if err != nil {
+		return nil, err
+	}
+	known := []string{
+		"timeout", "memory", "cpus", "pids", "disk",
+		"allow", "deny", "publish", "secret", "env", "allow-read", "allow-write", "allow-override", "live",
+	}
+	c, settings := &Ceiling{named: map[string]bool{}}, Settings()
+	for _, f := range fields {
+		name := settingName(f.key.Value)
+		if !slices.Contains(known, name) {
+			return nil, f.unknown(known...)
+		}
+		if c.named[name] {
+			return nil, errorAt(f.key, "duplicate key %q", f.key.Value)
+		}
+		c.named[name] = true
+		setting := settings[slices.IndexFunc(settings, func(s Setting) bool { return s.Name == name })]
+		var s section
+		if err := s.assign(setting, f); err != nil {
+			return nil, err
+		}
+		for _, a := range s.values {
+			if err := errors.Join(setting.Set(&c.most, a.value), c.add(name, a.value)); err != nil {
+				return nil, errorAt(f.key, "%s: %q: %w", f.key.Value, a.value, err)
+			}
+		}
+	}
+	return c, nil
+}
+
+// add checks one value of a list, and keeps what a Policy has no place for.
+func (c *Ceiling) add(name, value string) (err error) {
+	switch name {
+	case "allow", "deny":
+		if slices.Contains([]string{"npm", "pip", "go", "cargo", "github"}, strings.ToLower(strings.TrimSpace(value))) {
+			return errors.New("list a preset's hosts: a user can point a tool at any registry")
+		}
+		if name == "deny" {
+			_, err = ParseDeny(value)
+			return err
+		}
+		d, err := ParseAllow(value)
+		c.allow = append(c.allow, d)
+		return err
+	case "publish":
+		_, err = parsePort(value)
+	case "secret", "env":
+		if strings.ContainsAny(value, "=@") {
+			return errors.New("give only a name")
+		}
+	case "allow-read", "allow-write":
+		if !path.IsAbs(value) {
+			return errors.New("give an absolute path")
+		}
+	}
+	return err
+}
+
+func pastCeiling(setting, asked, most string) error {
+	return Usagef("--%s %s is past this host's ceiling (%s: %s); ask for less, or ask the administrator to change %s", setting, asked, setting, most, CeilingFile)
+}
+
+func (c *Ceiling) unlisted(setting, asked string, listed []string) error {
+	return pastCeiling(setting, Quote(asked), "["+Printable(strings.Join(listed, ", "))+"]")
+}
+
+// lower refuses a chosen limit above most, and brings one that the user left at
+// preset down to it. Unset, a limit is fallback; 0 is no limit.
+func lower[T int64 | float64 | time.Duration](setting string, limit *T, preset, fallback, most T, show func(T) string) error {
+	switch {
+	case most == 0:
+	case *limit > most && *limit != preset:
+		return pastCeiling(setting, show(*limit), show(most))
+	case *limit > most, *limit == 0 && (fallback == 0 || fallback > most):
+		*limit = most
+	}
+	return nil
+}
+
+// Admit holds an anchored policy to the ceiling, but for its destinations. A
+// limit that p leaves unset would be fallback's. resolve follows a path's links.
+func (c *Ceiling) Admit(p, fallback *Policy, resolve func(string) string) error {
+	if c == nil {
+		return nil
+	}
+	most := &c.most
+	preset, _ := (*Config)(nil).Policy(p.Profile) // a profile of the user's presets nothing
+	errs := []error{
+		lower("timeout", &p.Timeout, preset.Timeout, fallback.Timeout, most.Timeout, time.Duration.String),
+		lower("memory", &p.Memory, preset.Memory, fallback.Memory, most.Memory, Size),
+		lower("disk", &p.Disk, 0, fallback.Disk, most.Disk, Size),
+		lower("pids", &p.Pids, 0, fallback.Pids, most.Pids, func(n int64) string { return strconv.FormatInt(n, 10) }),
+		lower("cpus", &p.CPUs, 0, fallback.CPUs, most.CPUs, func(n float64) string { return fmt.Sprint(n) }),
+	}
+	if c.named["live"] && p.Live && !most.Live {
+		errs = append(errs, pastCeiling("live", "true", "false"))
+	}
+	bound := func(setting string, asked, listed []string, covers func(entry, value string) bool) {
+		for _, value := range asked {
+			if c.named[setting] && value != "" && !slices.ContainsFunc(listed, func(entry string) bool { return covers(entry, value) }) {
+				errs = append(errs, c.unlisted(setting, value, listed))
+			}
+		}
+	}
+	same := func(entry, value string) bool { return entry == value }
+	below := func(entry, value string) bool {
+		dir := resolve(entry)
+		return dir != "" && Within(resolve(value), dir)
+	}
+	bound("env", names(p.Env), most.Env, same)
+	bound("secret", names(p.Secrets), most.Secrets, same)
+	bound("allow-override", p.AllowOverride, most.AllowOverride, same)
+	bound("allow-write", append([]string{p.Output}, p.AllowWrite...), most.AllowWrite, below)
+	// What a command may change, it may read.
+	bound("allow-read", slices.Concat(p.AllowRead, p.AllowWrite, p.hostFiles()), slices.Concat(most.AllowRead, most.AllowWrite), below)
+	bound("publish", p.Publish, most.Publish, func(entry, value string) bool {
+		port, _ := parsePort(entry)
+		asked, err := ParsePublish(value)
+		return err == nil && asked.HostPort == port
+	})
+	for _, denied := range most.Deny {
+		if !slices.Contains(p.Deny, denied) {
+			p.Deny = append(slices.Clip(p.Deny), denied)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// names drops the values, which must not reach an error message.
+func names(grants []string) (list []string) {
+	for _, grant := range grants {
+		list = append(list, strings.TrimSpace(grant[:strings.IndexAny(grant+"=", "=@")]))
+	}
+	return list
+}
+
+// hostFiles are read by cagerun itself, for the cage.
+func (p *Policy) hostFiles() (files []string) {
+	if image, local := LocalImage(p.Image); local {
+		files = append(files, image)
+	}
+	for _, text := range p.Secrets {
+		grant, _ := ParseSecret(text) // a bad one stops the run later
+		files = append(files, grant.File)
+	}
+	return files
+}
+
+// AdmitDestinations holds to the ceiling all that a run may reach: its presets
+// as its tools expand them, and the hosts of its secrets.
+func (c *Ceiling) AdmitDestinations(allowed []Destination) error {
+	if c == nil || !c.named["allow"] {
+		return nil
+	}
+	for _, d := range allowed {
+		for _, port := range d.Ports {
+			if !slices.ContainsFunc(c.allow, func(most Destination) bool { return most.includes(&d, port) }) {
+				return c.unlisted("allow", d.spelling(port), c.most.Allow)
+			}
+		}
+	}
+	return nil
+}
+
+// includes reports whether d allows all that other does on one port.
+func (d *Destination) includes(other *Destination, port uint16) bool {
+	var host bool
+	switch {
+	case other.Prefix.IsValid():
+		host = d.Prefix.Contains(other.Prefix.Addr()) && d.Prefix.Bits() <= other.Prefix.Bits()
+	case other.Wildcard:
+		host = d.Wildcard && d.CoversName("x."+other.Name)
+	default:
+		host = d.CoversName(other.Name)
+	}
+	prefix, open := strings.CutSuffix(d.Path, "*")
+	return host && slices.Contains(d.Ports, port) && (d.Method == "" || d.Method == other.Method) &&
+		(d.Path == "" || d.Path == other.Path || open && strings.HasPrefix(other.Path, prefix))
+}
+
+func (d *Destination) spelling(port uint16) string {
+	host := d.Name
+	if d.Prefix.IsValid() {
+		host = d.Prefix.String()
+	} else if d.Wildcard {
+		host = "*." + host
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s %s:%d%s", d.Method, host, port, d.Path))
+}
