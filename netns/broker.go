@@ -14,9 +14,14 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"cagerun/policy"
 )
+
+// maxRequests bounds the requests in progress on all opened flows. HTTP/2 allows
+// hundreds on each, and their buffers are outside the cage's memory limit.
+const maxRequests = 2048
 
 // A broker makes the requests of one opened flow. It judges each, swaps
 // placeholders for secrets, and stars those secrets out of the reply.
@@ -28,11 +33,20 @@ type broker struct {
 	transport *http.Transport
 	// serving is read-locked by each handler.
 	serving sync.RWMutex
+	// Requests wait for the connection of the first, which they can share if it is
+	// HTTP/2. Otherwise a burst would cost a handshake for each.
+	started   atomic.Bool
+	connected chan struct{}
 }
 
 func (b *broker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	b.serving.RLock()
 	defer b.serving.RUnlock()
+	if !b.g.requests.take() {
+		b.g.warnOnce("the command has %d requests in progress; further ones are reset", cap(b.g.requests))
+		panic(http.ErrAbortHandler) // a reply could wait for ever on a client that does not read
+	}
+	defer b.g.requests.give()
 	if err := b.check(r); err != nil {
 		b.fail(w, r, err)
 		return
@@ -202,7 +216,15 @@ func (b *broker) RoundTrip(r *http.Request) (*http.Response, error) {
 		hidden = b.g.secrets.outside
 	}
 	masker := func(to io.Writer) *sieve { return &sieve{to: to, needles: hidden} }
+	connected := func() {}
+	if b.started.Swap(true) {
+		<-b.connected
+	} else {
+		connected = sync.OnceFunc(func() { close(b.connected) })
+		defer connected()
+	}
 	reply, err := b.transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { connected() },
 		Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
 			maskFields(hidden, http.Header(header))
 			return nil

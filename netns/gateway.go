@@ -65,10 +65,10 @@ type Gateway struct {
 	names    nameTable
 	attempts attempts
 	ledger   ledger
-	// connections and lookups hold a token for each one in progress, and splices
-	// one for each pipe in use.
-	connections, lookups, splices tokens
-	warned                        sync.Map
+	// The first three hold a token for each one in progress, and splices one for
+	// each pipe in use.
+	connections, requests, lookups, splices tokens
+	warned                                  sync.Map
 
 	// ending is cancelled when the cage is dead, and ended when what it sent
 	// before has had time to be delivered.

@@ -37,7 +37,8 @@ const (
 // at all. The caller may close the file afterwards.
 func (g *Gateway) Attach(cageNetns *os.File) error {
 	g.attach.Do(func() {
-		g.connections, g.lookups, g.splices = make(tokens, connectionLimit()), make(tokens, maxLookups), make(tokens, maxSplices)
+		g.connections, g.requests = make(tokens, connectionLimit()), make(tokens, maxRequests)
+		g.lookups, g.splices = make(tokens, maxLookups), make(tokens, maxSplices)
 		if err := onThrowawayThread(func() error { return g.build(cageNetns) }); err != nil {
 			g.attachErr = fmt.Errorf("build the cage's network: %w", err)
 		}

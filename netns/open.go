@@ -33,7 +33,7 @@ func (f *flow) webProxy() *url.URL {
 
 // open serves the flow's requests, and makes each anew to its endpoint.
 func (f *flow) open() {
-	b := &broker{flow: f, secure: f.startsTLS()}
+	b := &broker{flow: f, secure: f.startsTLS(), connected: make(chan struct{})}
 	closed := make(chan struct{})
 	var conn net.Conn = &trackedConn{Conn: f.cage, in: f.in, out: f.cage, onClose: sync.OnceFunc(func() { close(closed) })}
 	if b.secure {
@@ -54,6 +54,7 @@ func (f *flow) open() {
 	defer b.transport.CloseIdleConnections()
 	server := &http.Server{
 		Handler: b, MaxHeaderBytes: maxHead, DisableGeneralOptionsHandler: true, ErrorLog: silentLog(),
+		HTTP2:       &http.HTTP2Config{MaxReceiveBufferPerStream: 128 << 10, MaxReadFrameSize: 16 << 10},
 		BaseContext: func(net.Listener) context.Context { return f.g.ending },
 	}
 	_ = server.Serve(&soleListener{conn: conn, addr: f.cage.LocalAddr(), closed: closed}) // always net.ErrClosed
@@ -67,7 +68,7 @@ func silentLog() *log.Logger { return log.New(io.Discard, "", 0) }
 // transport reaches the flow's endpoint and nothing else, whatever a request
 // names.
 func (f *flow) transport(secure bool) *http.Transport {
-	t := &http.Transport{ForceAttemptHTTP2: true, DisableCompression: true}
+	t := &http.Transport{ForceAttemptHTTP2: true, DisableCompression: true, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20}}
 	dial := func(ctx context.Context) (stream, error) { return f.g.upstream.dial(ctx, f.to) }
 	if secure {
 		t.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: f.g.trust.roots()}

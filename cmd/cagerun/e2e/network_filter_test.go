@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -169,6 +170,29 @@ def echoes(s):
 for _ in range(4200):
     held.append(socket.socket()); held[-1].connect_ex(address)
 print(sum(map(echoes, held)))`, "--allow", apiHost+":7").passed().prints("4096\n").stderrHas("4096 connections open")
+	})
+}
+
+func TestRequestFloodIsCapped(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.need("node")
+		w := newWorld(h)
+		w.web.HandleFunc("/wait", func(out http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(out).Flush()
+			<-r.Context().Done()
+		})
+		h.cage("--timeout", "1m", "--allow", "GET https://api.example.test/wait", "--", "node", "-e", `(async () => {
+  let served = 0;
+  for (let i = 0; i < 42; i++) {
+    const session = require("http2").connect("https://api.example.test");
+    await Promise.all(Array.from({length: 50}, () => new Promise(settle =>
+      session.request({":path": "/wait"}).on("response", () => settle(served++)).on("error", settle).on("close", settle))));
+  }
+  console.log(served); process.exit();
+})()`).passed().prints("2048\n").stderrHas("2048 requests in progress")
+		if got := strings.Count(w.arrivals.String(), "connection to"); got > 42 {
+			t.Errorf("%d connections upstream for 42 from the cage", got)
+		}
 	})
 }
 
