@@ -68,6 +68,7 @@ const (
 	maxFindingsPerRule = 100
 	maxNotes           = 200
 	maxProcesses       = 500
+	maxPrograms        = 2000
 )
 
 // A Judge collects the events of one run. It is safe for concurrent use.
@@ -80,10 +81,11 @@ type Judge struct {
 	perRule   map[Rule]int
 	notes     tally[Note]
 	processes tally[Process]
+	programs  tally[string]
 }
 
 // A tally keeps distinct rows in order of arrival.
-type tally[T Finding | Note | Process] struct {
+type tally[T Finding | Note | Process | string] struct {
 	rows    []T
 	index   map[string]int
 	dropped int
@@ -147,6 +149,13 @@ func (j *Judge) Ran(argv []string) {
 	}
 }
 
+// Executed records a program's file. Unlike its argv, the command cannot choose that freely.
+func (j *Judge) Executed(path string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.programs.row(path, path, len(j.programs.rows) < maxPrograms)
+}
+
 // A Verdict is the judge's answer at one moment.
 type Verdict struct {
 	Stamp       Stamp
@@ -156,8 +165,9 @@ type Verdict struct {
 	Findings  []Finding
 	Notes     []Note
 	Processes []Process
+	Programs  []string
 
-	DroppedFindings, DroppedNotes, DroppedProcesses int
+	DroppedFindings, DroppedNotes, DroppedProcesses, DroppedPrograms int
 }
 
 // Verdict judges what has been recorded so far.
@@ -170,6 +180,7 @@ func (j *Judge) Verdict() Verdict {
 		Notes:           append([]Note{}, j.notes.rows...),
 		Processes:       append([]Process{}, j.processes.rows...),
 		DroppedFindings: j.findings.dropped, DroppedNotes: j.notes.dropped, DroppedProcesses: j.processes.dropped,
+		Programs: slices.Clone(j.programs.rows), DroppedPrograms: j.programs.dropped,
 	}
 	slices.SortStableFunc(v.Findings, func(a, b Finding) int { return b.Stamp.rank() - a.Stamp.rank() })
 	if len(v.Findings) > 0 {

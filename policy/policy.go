@@ -52,6 +52,9 @@ type Policy struct {
 	LockDeps      bool     `json:"lock_deps,omitempty"`
 	AllowOnly     []string `json:"allow_only,omitempty"`
 	AllowOverride []string `json:"allow_override,omitempty"`
+
+	// Baseline is a receipt's id or file.
+	Baseline string `json:"baseline,omitempty"`
 }
 
 // Digest identifies the settings: equal settings give equal digests.

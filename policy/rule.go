@@ -54,6 +54,7 @@ const (
 	OutputLimit       Rule = "output_limit"
 	DestructiveChange Rule = "destructive_change"
 	WriteConflict     Rule = "write_conflict"
+	NewBehaviour      Rule = "new_behaviour"
 	Incomplete        Rule = "incomplete"
 )
 
@@ -107,6 +108,7 @@ var table = []verdict{
 	{OutputLimit, Held, Blocked, false, "ran past its output limit of %s"},
 	{DestructiveChange, Held, Held, false, "made a destructive change: %s"},
 	{WriteConflict, Held, Held, false, "changed %s, which also changed on the host"},
+	{NewBehaviour, Held, Held, false, "went beyond its baseline: %s"},
 	{Incomplete, Held, Held, false, "was not fully witnessed: %s"},
 
 	{CageConfig, Blocked, Blocked, true, "changed cagerun's project file %s"},

@@ -53,6 +53,7 @@ func Settings() []Setting {
 		scalar("lock-deps", "", "freeze lockfiles and dependency manifests", parseSwitch, func(p *Policy) *bool { return &p.LockDeps }),
 		list("allow-only", "GLOB", "revert changes outside GLOB", func(p *Policy) *[]string { return &p.AllowOnly }),
 		list("allow-override", "PATH", "keep changes to one protected path, and announce it", func(p *Policy) *[]string { return &p.AllowOverride }),
+		scalar("baseline", "RECEIPT", "hold a run that has a host, program, finding or protected change which RECEIPT lacks", parseReceipt, func(p *Policy) *string { return &p.Baseline }),
 	}
 }
 
@@ -79,6 +80,14 @@ func scalar[T comparable](name, arg, help string, parse func(string) (T, error),
 func parseText(s string) (string, error) {
 	if s == "" || strings.ContainsRune(s, 0) {
 		return "", errors.New("give a value")
+	}
+	return s, nil
+}
+
+// parseReceipt refuses "", which an unset variable in a script would give.
+func parseReceipt(s string) (string, error) {
+	if s == "" {
+		return "", errors.New("give a receipt's id or file")
 	}
 	return s, nil
 }

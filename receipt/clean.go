@@ -24,16 +24,23 @@ func (r *Receipt) clean(x *Redactor) {
 	c.args("command", &r.Command)
 	c.text("directory", &r.Directory)
 	c.text("workspace", &r.Workspace)
+	c.text("home", &r.Home)
+	c.text("host", &r.Host)
+	if r.CI != nil {
+		r.CI = new(*r.CI)
+		c.text("ci", &r.CI.Project, &r.CI.Commit, &r.CI.Pipeline, &r.CI.Attempt, &r.CI.Job, &r.CI.Runner)
+	}
 	each(&r.Findings, func(f *policy.Finding) {
 		c.text("findings", &f.Target, &f.Process, &f.Hint, &f.What, &f.Explanation, &f.Replacement)
 	})
 	each(&r.Notes, func(n *policy.Note) { c.text("notes", &n.Target, &n.Process) })
 	each(&r.Processes, func(p *policy.Process) { c.args("processes", &p.Argv) })
+	each(&r.Programs, func(p *string) { c.text("programs", p) })
 	each(&r.Connections, func(n *Connection) { c.text("connections", &n.Host) })
 	each(&r.Changes, func(n *Change) { c.text("changes", &n.Path) })
 	each(&r.Outputs, func(o *Output) { c.text("outputs", &o.Path) })
 	c.args("overrides", &r.Overrides)
-	c.text("policy", &r.Policy.Profile)
+	c.text("policy", &r.Policy.Settings.Baseline, &r.Policy.Profile)
 	c.text("policy", texts(&r.Policy.Settings)...)
 	c.text("image_digest", &r.ImageDigest)
 	for _, list := range lists(&r.Policy.Settings) {
@@ -157,6 +164,7 @@ func (r *Receipt) Invocation() (Invocation, error) {
 	}
 	in := Invocation{Command: r.Command, Directory: Original(r.Directory), Policy: r.Policy.Settings, Source: Original(r.Source)}
 	in.Policy.Profile = Original(r.Policy.Profile)
+	in.Policy.Baseline = Original(in.Policy.Baseline)
 	for _, text := range texts(&in.Policy) {
 		*text = Original(*text)
 	}

@@ -39,7 +39,20 @@ func Indent(compact []byte) ([]byte, error) {
 
 // ReadFile reads a receipt from a file, and checks that public signed it.
 func ReadFile(path string, public ed25519.PublicKey) (*Receipt, error) {
-	data, err := readLimited(path)
+	data, err := readSigned(path, maxSize)
+	if err != nil {
+		return nil, err
+	}
+	r, err := open(data, public)
+	if err != nil {
+		return nil, fmt.Errorf("the receipt in %q %w", path, err)
+	}
+	return r, nil
+}
+
+// readSigned gives the bytes of a receipt file as they would have been signed.
+func readSigned(path string, limit int) ([]byte, error) {
+	data, err := readLimited(path, limit)
 	if errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.EINVAL) {
 		err = fs.ErrNotExist
 	}
@@ -52,21 +65,17 @@ func ReadFile(path string, public ed25519.PublicKey) (*Receipt, error) {
 	if err != nil {
 		return nil, policy.Usagef("read %q as a receipt: %w", path, err)
 	}
-	r, err := open(data, public)
-	if err != nil {
-		return nil, fmt.Errorf("the receipt in %q %w", path, err)
-	}
-	return r, nil
+	return data, nil
 }
 
-func readLimited(path string) ([]byte, error) {
+func readLimited(path string, limit int) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
-	if len(data) > maxSize {
-		err = fmt.Errorf("it is larger than %d MiB", maxSize>>20)
+	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
+	if len(data) > limit {
+		err = fmt.Errorf("it is larger than %d MiB", limit>>20)
 	}
 	return data, errors.Join(err, f.Close())
 }

@@ -6,6 +6,7 @@ package receipt
 import (
 	"crypto/rand"
 	"fmt"
+	"os"
 	"time"
 
 	"cagerun/policy"
@@ -37,11 +38,15 @@ type Receipt struct {
 	Command     []string     `json:"command"`
 	Directory   string       `json:"directory"`
 	Workspace   string       `json:"workspace"`
+	Home        string       `json:"home,omitempty"`
+	Host        string       `json:"host,omitempty"`
+	CI          *CI          `json:"ci,omitempty"`
 	Exit        Exit         `json:"exit"`
 
 	Findings    []policy.Finding `json:"findings"`
 	Notes       []policy.Note    `json:"notes"`
 	Processes   []policy.Process `json:"processes"`
+	Programs    []string         `json:"programs"`
 	Connections []Connection     `json:"connections"`
 	Changes     []Change         `json:"changes"`
 	Outputs     []Output         `json:"outputs"`
@@ -88,13 +93,14 @@ type Chain struct {
 	Key      string `json:"key"`      // the log's Ed25519 public key
 }
 
-// New starts a receipt with a fresh id.
+// New starts a receipt with a fresh id, and says where this process runs.
 func New(kind Kind, now time.Time) *Receipt {
 	var random [4]byte
 	_, _ = rand.Read(random[:]) // never fails: crypto/rand ends the program instead
 	now = now.UTC()
 	id := fmt.Sprintf("CR-%s-%X", now.Format("20060102-150405"), random)
-	return &Receipt{Schema: Schema, ID: id, Timestamp: now.Format(time.RFC3339), Kind: kind, Replay: "cagerun replay " + id}
+	host, _ := os.Hostname() // a receipt does without
+	return &Receipt{Schema: Schema, ID: id, Timestamp: now.Format(time.RFC3339), Kind: kind, Replay: "cagerun replay " + id, Host: host, CI: findCI()}
 }
 
 // Record copies a verdict into the receipt.
@@ -102,6 +108,7 @@ func (r *Receipt) Record(v policy.Verdict) {
 	r.Stamp, r.Rule, r.Explanation = v.Stamp, v.Rule, v.Explanation
 	r.Findings, r.Notes, r.Processes = v.Findings, v.Notes, v.Processes
 	r.Dropped.Findings, r.Dropped.Notes, r.Dropped.Processes = v.DroppedFindings, v.DroppedNotes, v.DroppedProcesses
+	r.Programs, r.Dropped.Programs = v.Programs, v.DroppedPrograms
 }
 
 // Exit says how the command ended. Code is null after a signal, and Signal,
@@ -178,6 +185,7 @@ type Dropped struct {
 	Findings    int `json:"findings"`
 	Notes       int `json:"notes"`
 	Processes   int `json:"processes"`
+	Programs    int `json:"programs"`
 	Connections int `json:"connections"`
 	Changes     int `json:"changes"`
 }

@@ -85,6 +85,7 @@ type run struct {
 	staging  *staging
 	live     *live // nil unless the cage can write straight to the host
 	network  *network
+	baseline *baseline
 	tripwire *rootfs.Tripwire // nil without /dev/fuse
 	layout   *policy.Layout
 	view     *rootfs.View
@@ -140,6 +141,9 @@ func newRun(req *Request) (*run, error) {
 func (r *run) execute(ctx context.Context) (result *Result, err error) {
 	if r.Policy.Profile == policy.SnippetProfile && r.Scratch == nil {
 		r.Scratch = map[string][]byte{}
+	}
+	if r.baseline, err = r.openBaseline(); err != nil {
+		return nil, err
 	}
 	if err := errors.Join(rootfs.OpenBench(), limits.Shield()); err != nil {
 		return nil, explainRefusal(err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -122,7 +123,10 @@ func (s *staging) diskUsed(proc string) (used int64, lowOnSpace bool) { return s
 
 // finish applies, holds or withholds the changes, and lists them in the receipt.
 func (s *staging) finish(rec *receipt.Receipt) error {
-	result, err := s.stage.Finish(workspace.Ending{NeverApply: s.run.NeverApply, Leaks: s.run.network.leakCheck(), Progress: s.run.Progress})
+	r := s.run
+	r.baseline.judge(nil) // a run that changed nothing is not reviewed, yet its stamp decides on its caches
+	result, err := s.stage.Finish(workspace.Ending{NeverApply: r.NeverApply, Leaks: r.network.leakCheck(), Progress: r.Progress, Reviewed: r.baseline.judge})
+	r.baseline.judge(slices.Values(result.Changes)) // a live run's
 	rec.Changes, rec.Dropped.Changes, rec.Overrides = result.Changes, result.Dropped, s.stage.Overrides()
 	return err
 }

@@ -71,7 +71,7 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 		return nil, nil, err
 	}
 	r.layout = plan.Layout
-	r.receipt.Command, r.receipt.Directory = r.Command, r.layout.Cwd
+	r.receipt.Command, r.receipt.Directory, r.receipt.Home = r.Command, r.layout.Cwd, r.layout.Home
 	r.receipt.Policy = receipt.Policy{Profile: pol.Profile, SHA256: pol.Digest(), Settings: *pol}
 
 	whyNone, err := r.findWorkspace(plan)

@@ -135,6 +135,7 @@ func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 	}
 	argv := c.Argv()
 	r.judge.Ran(argv)
+	r.judge.Executed(place.Path)
 	r.layout.Ran(argv)
 	r.observe(c.PID, policy.Read, place, argv)
 	return seccomp.Answer{}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,8 @@ type Ending struct {
 	Leaks LeakCheck
 	// Progress, if not nil, hears how many of the steps of an apply are done.
 	Progress func(done, total int)
+	// Reviewed, if not nil, sees every staged change while a finding can still hold it.
+	Reviewed func(iter.Seq[receipt.Change])
 }
 
 // A Result is the changes of a run, for its receipt.
@@ -55,6 +58,9 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 	if err := r.run(end.Leaks); err != nil {
 		return Result{}, fmt.Errorf("list the changes: %w", err)
 	}
+	if end.Reviewed != nil {
+		end.Reviewed(r.rows)
+	}
 	verdict := s.Judge.Verdict()
 	if verdict.Stamp == policy.Passed && !end.NeverApply {
 		s.keepCaches()
@@ -81,6 +87,14 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 		s.Warn(err.Error())
 	}
 	return c.result(func(int) bool { return true }), nil
+}
+
+func (r *review) rows(yield func(receipt.Change) bool) {
+	for i := range r.entries {
+		if e := &r.entries[i]; !e.Quiet && !yield(e.row(r.Root, receipt.Held)) {
+			return
+		}
+	}
 }
 
 // untouched reports whether the command changed nothing, at the least cost.

@@ -26,6 +26,7 @@ func cageCommand() *cobra.Command {
 		ValidArgsFunction:     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
 	flags, out := addPolicyFlags(cmd), addOutputFlags(cmd)
+	scratch := cmd.Flags().Bool("scratch", false, "run in an empty workspace that is thrown away")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		req, err := newRequest(args)
 		if err != nil {
@@ -33,6 +34,9 @@ func cageCommand() *cobra.Command {
 		}
 		if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
 			return err
+		}
+		if *scratch {
+			req.Scratch = map[string][]byte{}
 		}
 		return out.runAndOffer(cmd.Context(), req)
 	}

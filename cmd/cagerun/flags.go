@@ -15,9 +15,10 @@ import (
 // policyFlags collects the settings on a command line, in order, to be laid
 // over the configuration file's.
 type policyFlags struct {
-	profile string
-	given   []func(*policy.Policy) error
-	warned  []string
+	profile  string
+	noConfig bool
+	given    []func(*policy.Policy) error
+	warned   []string
 }
 
 // A settingValue is the flag for one policy.Setting.
@@ -44,6 +45,7 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 		}
 	}
 	cmd.Flags().StringVar(&f.profile, "profile", "", "use the profile `NAME` of config.yaml")
+	cmd.Flags().BoolVar(&f.noConfig, "no-config", false, "take nothing from config.yaml")
 	return f
 }
 
@@ -51,12 +53,14 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 func (f *policyFlags) policy(dir, home, configDir string) (policy.Policy, error) {
 	path := filepath.Join(configDir, "config.yaml")
 	var config *policy.Config
-	data, err := os.ReadFile(path)
-	if err == nil {
-		config, err = policy.ParseConfig(data, configDir, home)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return policy.Policy{}, policy.Usagef("%s: %w", path, err)
+	if !f.noConfig {
+		data, err := os.ReadFile(path)
+		if err == nil {
+			config, err = policy.ParseConfig(data, configDir, home)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return policy.Policy{}, policy.Usagef("%s: %w", path, err)
+		}
 	}
 	p, err := config.Policy(f.profile)
 	configured := len(p.AllowRead)

@@ -45,6 +45,7 @@ func subcommands() []*cobra.Command {
 		showCommand(),
 		verifyCommand(),
 		replayCommand(),
+		compareCommand(),
 		diffCommand(),
 		approveCommand(),
 		discardCommand(),

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -31,7 +30,8 @@ func replayCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, err := os.Stat(asked.Directory); err != nil {
+		scratch := earlier.Tier.Workspace == "scratch"
+		if _, err := os.Stat(asked.Directory); err != nil && !scratch {
 			return policy.Usagef("replay %s where it ran: %w", earlier.ID, err)
 		}
 		req, err := newRequest(asked.Command)
@@ -39,6 +39,9 @@ func replayCommand() *cobra.Command {
 			return err
 		}
 		req.Dir, req.Policy, req.NeverApply = asked.Directory, asked.Policy, true
+		if scratch { // its directory was never the host's
+			req.Dir, req.Scratch = "/", map[string][]byte{}
+		}
 		result, err := out.run(cmd.Context(), req)
 		if err != nil {
 			return err
@@ -61,12 +64,6 @@ func (o *outputFlags) printDifferences(earlier, later *receipt.Receipt) error {
 	case !o.quiet:
 		warnf("no difference from %s", earlier.ID)
 	}
-	for _, d := range differences {
-		sign := "-"
-		if d.New {
-			sign = "+"
-		}
-		fmt.Fprintf(os.Stderr, "  %s %s %s\n", sign, d.Kind, policy.Printable(d.What))
-	}
+	listDifferences(os.Stderr, differences)
 	return nil
 }

@@ -102,7 +102,7 @@ func openProject(cmd *cobra.Command, targets []string, flags *policyFlags, quiet
 	if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
 		return nil, err
 	}
-	if s.Defaults, err = (&policyFlags{profile: flags.profile}).policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+	if s.Defaults, err = (&policyFlags{profile: flags.profile, noConfig: flags.noConfig}).policy(req.Dir, req.Home, req.ConfigDir); err != nil {
 		return nil, err
 	}
 	return s.Open(cmd.Context(), append(slices.Clip(targets), ".")[0])

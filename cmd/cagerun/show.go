@@ -72,6 +72,7 @@ func showOverview(r *receipt.Receipt) {
 	field("receipt", r.ID)
 	field("time", r.Timestamp)
 	field(string(r.Kind), strings.TrimPrefix(subject(r), string(r.Kind)+" "))
+	field("host", r.Origin())
 	field("directory", r.Directory)
 	field("workspace", r.Workspace)
 	if r.Kind != receipt.KindApproval {
@@ -105,6 +106,7 @@ func showLists(r *receipt.Receipt) {
 	section("Connections", r.Connections, r.Dropped.Connections, func(c *receipt.Connection) {
 		showf("  %s port %d  %s out, %s in", c.Host, c.Port, policy.Size(c.BytesOut), policy.Size(c.BytesIn))
 	})
+	section("Programs", r.Programs, r.Dropped.Programs, func(path *string) { showf("  %s", *path) })
 	section("Processes", r.Processes, r.Dropped.Processes, func(p *policy.Process) { showf("  %s%s", commandLine(p.Argv), times(p.Count)) })
 	section("Notes", r.Notes, r.Dropped.Notes, func(n *policy.Note) {
 		by := ""

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"crypto/ed25519"
-	"encoding/hex"
 	"errors"
-	"strings"
+	"io/fs"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -14,25 +14,64 @@ import (
 
 func verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "verify [FILE|ID...]", Short: "Check that no receipt was edited, removed or reordered", ValidArgsFunction: completeReceipt,
+		Use: "verify [ID|FILE|FOLDER...]", Short: "Check that no receipt was edited, removed or reordered", ValidArgsFunction: completeReceipt,
 		Long: "Check the whole log, or the signatures of the given receipts. Exits 1 if anything is not as it was signed.",
 	}
 	asJSON := jsonFlag(cmd)
-	keyText := cmd.Flags().String("key", "", "check files against the public `KEY` that 'cagerun verify' prints on another machine")
+	given := cmd.Flags().StringArray("key", nil, "check files against the public `KEY` that 'cagerun verify' prints on another machine")
+	lists := cmd.Flags().StringArray("keys", nil, "the same for each line of `FILE`: a key, then its runner's name")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if !cmd.Flags().Changed("key") {
-			if len(args) == 0 {
-				return verifyLog(*asJSON)
+		switch {
+		case len(*given)+len(*lists) == 0 && len(args) == 0:
+			return verifyLog(*asJSON)
+		case len(*given)+len(*lists) == 0:
+			return verifyEach(args, findReceipt, nil, *asJSON)
+		}
+		keys := receipt.Keys{}
+		for _, key := range *given {
+			if err := keys.Add(key); err != nil {
+				return policy.Usagef("--key: %w", err)
 			}
-			return verifyEach(args, findReceipt, *asJSON)
 		}
-		key, err := hex.DecodeString(strings.TrimSpace(*keyText))
-		if err != nil || len(key) != ed25519.PublicKeySize || len(args) == 0 {
-			return policy.Usagef("--key takes 64 hex digits, and at least one receipt file to check")
+		for _, path := range *lists {
+			if err := keys.AddFile(path); err != nil {
+				return err
+			}
 		}
-		return verifyEach(args, func(path string) (*receipt.Receipt, error) { return receipt.ReadFile(path, key) }, *asJSON)
+		files, err := receiptFiles(args)
+		if err != nil {
+			return err
+		}
+		return verifyEach(files, keys.Read, keys, *asJSON)
 	}
 	return cmd
+}
+
+// receiptFiles puts in each folder's place the *.json files below it.
+func receiptFiles(args []string) (files []string, err error) {
+	if len(args) == 0 {
+		return nil, policy.Usagef("give the receipt files, or their folder, to check against the keys")
+	}
+	for _, arg := range args {
+		info, err := os.Stat(arg)
+		before := len(files)
+		if err == nil && info.IsDir() {
+			err = filepath.WalkDir(arg+"/", func(path string, d fs.DirEntry, err error) error {
+				if err == nil && d.Type().IsRegular() && filepath.Ext(path) == ".json" {
+					files = append(files, path)
+				}
+				return err
+			})
+		} else {
+			files = append(files, arg)
+		}
+		if err != nil {
+			return nil, policy.Usagef("%w", err)
+		} else if len(files) == before { // receipts that never arrived must not pass
+			return nil, policy.Usagef("there is no *.json file in %s", policy.Quote(arg))
+		}
+	}
+	return files, nil
 }
 
 func verifyLog(asJSON bool) error {
@@ -67,20 +106,27 @@ type verdictOnReceipt struct {
 	Valid   bool         `json:"valid"`
 	ID      string       `json:"receipt_id,omitempty"`
 	Stamp   policy.Stamp `json:"stamp,omitempty"`
-	Problem string       `json:"problem,omitempty"`
+	Runner  string       `json:"runner,omitempty"`
+	Host    string       `json:"host,omitempty"`
+	CI      *receipt.CI  `json:"ci,omitempty"`
+	origin  string
+	Problem string `json:"problem,omitempty"`
 }
 
-func verifyEach(refs []string, find func(string) (*receipt.Receipt, error), asJSON bool) error {
+// verifyEach, given a fleet's keys, goes on after a file that is no receipt.
+func verifyEach(refs []string, find func(string) (*receipt.Receipt, error), keys receipt.Keys, asJSON bool) error {
 	var verdicts []verdictOnReceipt
 	var status error
 	for _, ref := range refs {
 		switch r, err := find(ref); {
-		case errors.Is(err, receipt.ErrTampered):
+		case errors.Is(err, receipt.ErrTampered), err != nil && keys != nil:
 			verdicts, status = append(verdicts, verdictOnReceipt{Ref: ref, Problem: err.Error()}), exitStatus(statusTampered)
 		case err != nil:
 			return err
 		default:
-			verdicts = append(verdicts, verdictOnReceipt{Ref: ref, Valid: true, ID: r.ID, Stamp: r.Stamp})
+			verdicts = append(verdicts, verdictOnReceipt{
+				Ref: ref, Valid: true, ID: r.ID, Stamp: r.Stamp, Runner: keys[r.Chain.Key], Host: r.Host, CI: r.CI, origin: r.Origin(),
+			})
 		}
 	}
 	if asJSON {
@@ -90,10 +136,13 @@ func verifyEach(refs []string, find func(string) (*receipt.Receipt, error), asJS
 		return status
 	}
 	for _, v := range verdicts {
-		if v.Valid {
-			showf("OK %s was signed with the stamp %s", v.ID, v.Stamp)
-		} else {
+		switch {
+		case !v.Valid:
 			showf("FAILED %s", v.Problem)
+		case v.Runner != "":
+			showf("OK %s was signed with the stamp %s by %s, on %s", v.ID, v.Stamp, v.Runner, v.origin)
+		default:
+			showf("OK %s was signed with the stamp %s on %s", v.ID, v.Stamp, v.origin)
 		}
 	}
 	return status
