@@ -250,3 +250,33 @@ func TestImageCannotSteerTheCage(t *testing.T) {
 		h.sh("true", "--image", h.layoutOf(h.tinyImage(v1.Config{}, "../../escape = x"))).status(125).stderrHas("leaves its folder")
 	})
 }
+
+func TestImageLayersComeSideBySideAndAsPinned(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		reg := newWorld(h).serveImages()
+		img := h.tinyImage(v1.Config{}, "version = 1")
+		ref := reg.push("tiny:1", img)
+		pinned := strings.TrimSuffix(ref, ":1") + "@" + h.digestOf(img)
+		reg.push("tiny:other", h.tinyImage(v1.Config{}, "version = 2"))
+		reg.answerWith(func(out http.ResponseWriter, r *http.Request) {
+			r.URL.Path = strings.Replace(r.URL.Path, h.digestOf(img), "other", 1)
+			reg.store.ServeHTTP(out, r)
+		})
+		h.sh("cat /version", "--image", pinned).status(125).stderrHas("digest").prints("")
+
+		// The lowest layer is served only once the next has been asked for.
+		manifest, err := img.Manifest()
+		check(t, err)
+		asked := make(chan struct{})
+		reg.answerWith(func(out http.ResponseWriter, r *http.Request) {
+			switch filepath.Base(r.URL.Path) {
+			case manifest.Layers[0].Digest.String():
+				<-asked
+			case manifest.Layers[1].Digest.String():
+				close(asked)
+			}
+			reg.store.ServeHTTP(out, r)
+		})
+		h.startPTY(h.caged("--image", pinned, "--", "sh", "-c", "cat /version")).wait().passed().stdoutHas("pulling", "B of ")
+	})
+}
