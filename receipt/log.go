@@ -83,6 +83,9 @@ func (l *Log) keyLost() error {
 		l.dir, ErrTampered, keyFile)
 }
 
+// Appended, if set at start-up, hears of each receipt that this process stores.
+var Appended func(*Receipt)
+
 // Append redacts r in place, also of the given secret values, then chains,
 // signs and stores it. Lists that r shares with its caller are left alone.
 // Nothing is synced: the receipt survives kill -9, but maybe not a power cut.
@@ -90,6 +93,9 @@ func (l *Log) Append(r *Receipt, secrets []string) error {
 	r.clean(NewRedactor(secrets))
 	if err := l.append(r); err != nil {
 		return fmt.Errorf("store receipt %s: %w", r.ID, err)
+	}
+	if Appended != nil {
+		Appended(r)
 	}
 	return nil
 }

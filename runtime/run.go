@@ -61,6 +61,11 @@ type Request struct {
 	Observe func(Event)
 	// Finish, if set, may edit the receipt before it is logged.
 	Finish func(*receipt.Receipt, *policy.Layout)
+	// Await, if set, is called with a scratch cage built, and gives the Command
+	// and Scratch that replace those it was built for.
+	Await func() ([]string, map[string][]byte, error)
+	// Done, if set, hears of a run that ended without error, before its cage is taken down.
+	Done func(*Result)
 }
 
 // ScratchDir is where a scratch workspace appears.
@@ -171,7 +176,10 @@ func (r *run) execute(ctx context.Context) (result *Result, err error) {
 	if err := r.supervise(ctx); err != nil {
 		return nil, err
 	}
-	return r.finish()
+	if result, err = r.finish(); err == nil && r.Done != nil {
+		r.Done(result)
+	}
+	return result, err
 }
 
 // background starts f, and gives a function that waits for its result.

@@ -52,6 +52,12 @@ func (r *run) start() (err error) {
 	if err := r.confine(command, root.Steps); err != nil {
 		return err
 	}
+	if err := r.resume(plan, command); err != nil {
+		return err
+	}
+	if err := r.journal.begin(r.receipt, r.group().Folders(), r.network.secrets()); err != nil {
+		return err
+	}
 	r.signals()
 	r.stdio.terminal.start()
 	if err := r.cage.Send(command.Message()); err != nil {
@@ -217,7 +223,7 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 
 	r.receipt.Workspace = r.layout.Workspace
 	r.receipt.Tier = receipt.Tier{Witness: witnessTier(r.tripwire != nil, true), Limits: group.Tier(), Disk: "watchdog", Workspace: r.staging.tier(), Rootless: !r.id.root()}
-	return r.journal.begin(r.receipt, group.Folders(), r.network.secrets())
+	return nil
 }
 
 func (r *run) filter(command *wire.Command, profile seccomp.Profile, alsoUnwitnessed bool) error {

@@ -86,7 +86,7 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	o, err := s.job(r.Context(), body, JobCommand, "run", s.RunTimeout.String())
+	o, err := s.scratchRun(r.Context(), body)
 	if err != nil {
 		return err
 	}

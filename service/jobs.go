@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -65,17 +66,26 @@ func (o outcome) failure() error {
 	return fmt.Errorf("the job ended with status %d: %s", o.status, cmp.Or(o.message, "no message"))
 }
 
+// turn waits for a place among the running jobs, which done gives back.
+func (j *jobs) turn(ctx context.Context, giveUp <-chan time.Time) bool {
+	select {
+	case j.running <- struct{}{}:
+		return true
+	case <-giveUp:
+	case <-ctx.Done():
+	}
+	return false
+}
+
+func (j *jobs) done() { <-j.running }
+
 // job waits for a turn and runs cagerun. Once started, it runs to its receipt
 // even if the client leaves.
 func (s *Server) job(ctx context.Context, stdin []byte, args ...string) (outcome, error) {
-	select {
-	case s.jobs.running <- struct{}{}:
-		defer func() { <-s.jobs.running }()
-	case <-time.After(maxWait):
-		return outcome{}, busy()
-	case <-ctx.Done():
+	if !s.jobs.turn(ctx, time.After(maxWait)) {
 		return outcome{}, busy()
 	}
+	defer s.jobs.done()
 	return s.child(context.WithoutCancel(ctx), stdin, args...)
 }
 
@@ -83,15 +93,40 @@ func (s *Server) child(ctx context.Context, stdin []byte, args ...string) (outco
 	ctx, cancel := context.WithTimeout(ctx, s.RunTimeout+jobGrace)
 	defer cancel()
 	var stdout, stderr bytes.Buffer // the child caps the cage's output
+	cmd := s.command(ctx, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(stdin), &stdout, &stderr
+	if err := s.start(cmd, "", false); err != nil {
+		return outcome{}, err
+	}
+	_ = cmd.Wait() // the outcome has the status
+	return outcomeOf(cmd, stdout.Bytes(), &stderr), nil
+}
+
+func outcomeOf(cmd *exec.Cmd, stdout []byte, stderr *bytes.Buffer) outcome {
+	return outcome{cmd.ProcessState.ExitCode(), stdout, strings.TrimSpace(strings.ReplaceAll(stderr.String(), "cagerun: ", ""))}
+}
+
+// command prepares a child that dies with the server, and is stopped when ctx ends.
+func (s *Server) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, s.Binary, args...)
 	cmd.Args[0], cmd.Env, cmd.Dir = "cagerun", s.Env, "/"
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(stdin), &stdout, &stderr
 	// Its own session keeps the terminal's Ctrl-C for the server, which drains.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopGrace
-	if err := cmd.Run(); cmd.ProcessState == nil {
-		return outcome{}, fmt.Errorf("start a job: %w", err)
+	return cmd
+}
+
+// start starts a child, with a umask if one is given, and records its receipts.
+func (s *Server) start(cmd *exec.Cmd, umask string, count bool) error {
+	entries, theirs, err := os.Pipe()
+	if err == nil {
+		defer theirs.Close()
+		s.working.Go(func() { s.record(entries, count) })
+		cmd.Env, cmd.ExtraFiles = append(cmd.Environ(), jobVariable+"="+umask), []*os.File{theirs}
+		err = cmd.Start()
 	}
-	message := strings.TrimSpace(strings.ReplaceAll(stderr.String(), "cagerun: ", ""))
-	return outcome{cmd.ProcessState.ExitCode(), stdout.Bytes(), message}, nil
+	if err != nil {
+		return fmt.Errorf("start a job: %w", err)
+	}
+	return nil
 }

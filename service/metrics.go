@@ -49,6 +49,8 @@ func (s *Server) showMetrics(w http.ResponseWriter, _ *http.Request) error {
 	s.metrics.mu.Unlock()
 	family("cagerun_jobs_running", "gauge", "Jobs that are running.", map[string]int{"": running})
 	family("cagerun_jobs_waiting", "gauge", "Jobs that wait for their turn.", map[string]int{"": max(0, len(s.jobs.admitted)-running)})
+	family("cagerun_warm_cages", "gauge", "Cages that are built and wait for a command.", map[string]int{"": int(s.pool.ready.Load())})
+	family("cagerun_warm_runs_total", "counter", "Runs that had a warm cage.", map[string]int{"": int(s.pool.used.Load())})
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	_, _ = w.Write([]byte(out.String())) // a client that has gone away is no error
 	return nil

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"strings"
@@ -83,12 +84,44 @@ type RunReply struct {
 	Stderr  string          `json:"stderr"`
 }
 
+func (r *RunRequest) files() map[string][]byte {
+	files := map[string][]byte{}
+	for name, content := range r.Files {
+		files[name] = []byte(content)
+	}
+	return files
+}
+
 // Run runs the command in this process, which is a job's. It takes the caller
 // and the policy from req.
-func (r *RunRequest) Run(ctx context.Context, req *runtime.Request) (*RunReply, error) {
+func (r *RunRequest) Run(ctx context.Context, req *runtime.Request) (reply *RunReply, err error) {
 	if err := r.validate(); err != nil {
 		return nil, &policy.UsageError{Err: err}
 	}
+	req.Command, req.Scratch, req.Stdin = r.Command, r.files(), strings.NewReader(r.Stdin)
+	err = runScratch(ctx, req, func(r *RunReply) { reply = r })
+	return reply, err
+}
+
+// RunWarm is Run for a child of the pool: it builds the cage before it reads the request.
+func RunWarm(ctx context.Context, req *runtime.Request, in io.Reader, out io.Writer) error {
+	stdin, feed := io.Pipe()
+	req.Command, req.Scratch, req.Stdin = []string{"sh"}, map[string][]byte{}, stdin
+	req.Await = func() ([]string, map[string][]byte, error) {
+		var r RunRequest
+		if _, err := io.WriteString(out, "\n"); err != nil || json.NewDecoder(in).Decode(&r) != nil || r.validate() != nil {
+			return nil, nil, runtime.ErrUnfit
+		}
+		go func() {
+			_, _ = io.WriteString(feed, r.Stdin) // the command need not read it
+			_ = feed.Close()
+		}()
+		return r.Command, r.files(), nil
+	}
+	return runScratch(ctx, req, func(reply *RunReply) { _ = json.NewEncoder(out).Encode(reply) }) // the log has the receipt
+}
+
+func runScratch(ctx context.Context, req *runtime.Request, answer func(*RunReply)) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	req.Judge = policy.NewJudge(req.Policy.Profile, nil)
@@ -97,16 +130,12 @@ func (r *RunRequest) Run(ctx context.Context, req *runtime.Request) (*RunReply, 
 		stop()
 	}
 	stdout, stderr := &runtime.Capture{Overflow: overflow}, &runtime.Capture{Overflow: overflow}
-	req.Command, req.Stdin, req.Stdout, req.Stderr = r.Command, strings.NewReader(r.Stdin), stdout, stderr
-	req.Scratch, req.NeverApply = map[string][]byte{}, true
-	for name, content := range r.Files {
-		req.Scratch[name] = []byte(content)
-	}
+	req.Stdout, req.Stderr, req.NeverApply = stdout, stderr, true
 	var warnings strings.Builder // such as "command not found"
 	req.Warn = func(message string) { warnings.WriteString("cagerun: " + message + "\n") }
-	result, err := runtime.Run(ctx, req)
-	if err != nil {
-		return nil, err
+	req.Done = func(result *runtime.Result) {
+		answer(&RunReply{result.Receipt.JSON(), stdout.String(), stderr.String() + warnings.String()})
 	}
-	return &RunReply{result.Receipt.JSON(), stdout.String(), stderr.String() + warnings.String()}, nil
+	_, err := runtime.Run(ctx, req)
+	return err
 }

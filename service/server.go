@@ -10,7 +10,12 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
 
 	"cagerun/receipt"
 	"cagerun/runtime"
@@ -44,6 +49,14 @@ type Config struct {
 	// RunTimeout bounds the command of POST /api/run.
 	RunTimeout time.Duration
 	Version    string
+	// Warm is how many cages wait, ready built, for POST /api/run.
+	Warm int
+	// Journal sends systemd's journal an entry for each receipt.
+	Journal bool
+	// Reload asks for a reload each time that it yields.
+	Reload <-chan os.Signal
+	// Warn prints one line for whoever runs the service.
+	Warn func(string)
 }
 
 // A Server answers the API on any number of listeners.
@@ -52,12 +65,18 @@ type Server struct {
 	jobs    *jobs
 	readers places
 	metrics *metrics
-	tier    receipt.Tier
+	pool    pool
+	tier    atomic.Pointer[receipt.Tier]
+	// working counts what a stop waits for besides HTTP calls.
+	working sync.WaitGroup
 }
 
 // New makes a server.
 func New(config Config) *Server {
-	return &Server{Config: config, jobs: newJobs(config.Jobs, config.Queue), readers: make(places, maxReaders), metrics: newMetrics()}
+	return &Server{
+		Config: config, jobs: newJobs(config.Jobs, config.Queue), readers: make(places, maxReaders), metrics: newMetrics(),
+		pool: pool{offers: make(chan *warmChild)},
+	}
 }
 
 // Serve builds a trial cage, calls ready, and answers until ctx ends. Then it
@@ -69,7 +88,15 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 	if err := s.examineHost(ctx); err != nil {
 		return err
 	}
+	stopped := make(chan struct{})
+	defer close(stopped)
+	go s.feedWatchdog(stopped)
+	defer s.working.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s.fillPool(ctx)
 	ready()
+	s.notify(daemon.SdNotifyReady)
 	server := &http.Server{
 		Handler: s.handler(), ConnContext: rememberPeer, MaxHeaderBytes: maxHeader,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, WriteTimeout: replyTimeout, IdleTimeout: idleTimeout,
@@ -79,13 +106,17 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 		go func() { failed <- fmt.Errorf("serve on %s: %w", l.Addr(), server.Serve(l)) }()
 	}
 	var err error
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
+	for err == nil && ctx.Err() == nil {
+		select {
+		case err = <-failed:
+		case <-s.Reload:
+			s.reload(ctx)
+		case <-ctx.Done():
+		}
 	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.RunTimeout+jobGrace)
-	defer cancel()
-	return errors.Join(err, server.Shutdown(drain))
+	s.notify(daemon.SdNotifyStopping)
+	// Each call has deadlines of its own, but for a job of --service, which has its caller's.
+	return errors.Join(err, server.Shutdown(context.WithoutCancel(ctx)))
 }
 
 // examineHost learns the cage tier, and fails where no job could run.
@@ -101,7 +132,7 @@ func (s *Server) examineHost(ctx context.Context) error {
 	if !checkup.OK {
 		return errors.New("no cage can be built here; 'cagerun doctor' says why, and what to do")
 	}
-	s.tier = checkup.Tier
+	s.tier.Store(&checkup.Tier)
 	return nil
 }
 
@@ -120,6 +151,7 @@ func (s *Server) handler() http.Handler {
 		route{http.MethodPost, "/api/check", false, s.jobs.admitted.bound(s.check)},
 		route{http.MethodPost, "/api/approve", false, s.jobs.admitted.bound(s.approve)},
 		route{http.MethodPost, "/api/run", false, s.jobs.admitted.bound(s.run)},
+		route{http.MethodPost, jobPath, false, s.jobs.admitted.bound(s.attach)},
 		route{http.MethodGet, "/receipts", false, s.readers.bound(s.listReceipts)},
 		route{http.MethodGet, "/receipts/{id}", false, s.readers.bound(s.showReceipt)},
 		route{http.MethodGet, "/audit", false, s.readers.bound(s.audit)},
@@ -155,7 +187,7 @@ func (s *Server) showHealth(w http.ResponseWriter, _ *http.Request) error {
 		Status  string       `json:"status"`
 		Version string       `json:"version"`
 		Tier    receipt.Tier `json:"cage_tier"`
-	}{"ok", s.Version, s.tier})
+	}{"ok", s.Version, *s.tier.Load()})
 }
 
 // A refusal is an error with its HTTP status.

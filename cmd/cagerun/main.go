@@ -61,6 +61,7 @@ func subcommands() []*cobra.Command {
 func main() {
 	root := cageCommand()
 	root.AddCommand(subcommands()...)
+	offerService(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// Cobra rejects flags and arguments before this hook runs.
 	parsed := false

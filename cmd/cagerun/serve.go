@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -18,6 +19,8 @@ import (
 
 	"cagerun/policy"
 	"cagerun/receipt"
+	"cagerun/runtime"
+	"cagerun/runtime/limits"
 	"cagerun/service"
 	"cagerun/workspace"
 )
@@ -26,16 +29,17 @@ const tokenVariable = "CAGERUN_TOKEN"
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Serve the HTTP API and the stamp desk", Args: cobra.NoArgs}
-	config := service.Config{Binary: "/proc/self/exe", Version: version}
+	config := service.Config{Binary: "/proc/self/exe", Version: version, Warn: func(message string) { warnf("%s", message) }}
 	address := cmd.Flags().String("listen", "127.0.0.1:7463", "listen on `ADDRESS`: HOST:PORT, a port on loopback, or a Unix socket's path")
 	cmd.Flags().StringArrayVar(&config.Hosts, "host", nil, "also answer to the host `NAME`, as behind a proxy")
 	cmd.Flags().IntVar(&config.Jobs, "jobs", max(2, goruntime.NumCPU()), "run `N` jobs at once")
 	cmd.Flags().IntVar(&config.Queue, "queue", 64, "let `N` calls wait for a turn; the rest get 429")
+	cmd.Flags().IntVar(&config.Warm, "warm", 2, "keep `N` cages built for /api/run")
 	cmd.Flags().DurationVar(&config.RunTimeout, "timeout", time.Minute, "stop a command of /api/run after this `DURATION`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		const most = 1 << 16
-		if config.Jobs < 1 || config.Queue < 0 || max(config.Jobs, config.Queue) > most || config.RunTimeout <= 0 {
-			return policy.Usagef("give --jobs from 1 and --queue from 0, up to %d, and a positive --timeout", most)
+		if config.Jobs < 1 || min(config.Queue, config.Warm) < 0 || max(config.Jobs, config.Queue, config.Warm) > most || config.RunTimeout <= 0 {
+			return policy.Usagef("give --jobs from 1, --queue and --warm from 0, up to %d, and a positive --timeout", most)
 		}
 		if config.Log, err = auditLog(); err != nil {
 			return err
@@ -50,6 +54,15 @@ func serveCommand() *cobra.Command {
 			fragment = "#token=" + config.Token
 		}
 		config.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, tokenVariable+"=") })
+
+		if os.Getenv("NOTIFY_SOCKET") != "" { // systemd's service; on a terminal, SIGHUP still ends it
+			reload := make(chan os.Signal, 1)
+			signal.Notify(reload, syscall.SIGHUP)
+			config.Reload, config.Journal = reload, os.Getenv("JOURNAL_STREAM") != ""
+			if err := limits.HandDown(); err != nil {
+				return err
+			}
+		}
 
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		context.AfterFunc(ctx, stop) // a second signal ends the process
@@ -84,23 +97,41 @@ func serveJobCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: service.JobCommand, Hidden: true}
 	cmd.AddCommand(
 		&cobra.Command{Use: "run TIMEOUT", Args: cobra.ExactArgs(1), RunE: runJob},
+		&cobra.Command{Use: "warm TIMEOUT", Args: cobra.ExactArgs(1), RunE: warmJob},
 		&cobra.Command{Use: "waiting ID", Args: cobra.ExactArgs(1), RunE: waitingJob},
 	)
 	return cmd
 }
 
-// runJob takes no grant from the user's configuration: a caller gets the bare cage.
+// scratchRequest takes no grant from the user's configuration: a caller gets the bare cage.
+func scratchRequest(timeout string) (*runtime.Request, error) {
+	req, err := newRequest(nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Policy.Profile = policy.DefaultProfile
+	req.DefaultTimeout, err = time.ParseDuration(timeout)
+	return req, err
+}
+
+func warmJob(cmd *cobra.Command, args []string) error {
+	req, err := scratchRequest(args[0])
+	if err == nil {
+		err = service.RunWarm(cmd.Context(), req, os.Stdin, os.Stdout)
+	}
+	if errors.Is(err, runtime.ErrUnfit) {
+		return exitStatus(service.StatusUnfit)
+	}
+	return err
+}
+
 func runJob(cmd *cobra.Command, args []string) error {
 	var request service.RunRequest
 	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
 		return policy.Usagef("read the request: %w", err)
 	}
-	req, err := newRequest(nil)
+	req, err := scratchRequest(args[0])
 	if err != nil {
-		return err
-	}
-	req.Policy.Profile = policy.DefaultProfile
-	if req.DefaultTimeout, err = time.ParseDuration(args[0]); err != nil {
 		return err
 	}
 	reply, err := request.Run(cmd.Context(), req)

@@ -78,8 +78,7 @@ func (g *Group) delegated(dir string) bool {
 		return true
 	}
 	// A user's own systemd manages the cgroup that was delegated to it.
-	_, err := unix.Getxattr(g.fs+dir, "user.delegate", nil)
-	return err == nil && !strings.HasPrefix(filepath.Base(dir), "user@")
+	return marked(g.fs+dir) && !strings.HasPrefix(filepath.Base(dir), "user@")
 }
 
 func hasControllers(list string) bool {

@@ -73,17 +73,13 @@ func (g *Group) openScope(initPID int) error {
 	if !hasControllers(available) {
 		return errors.New("systemd does not delegate the memory and pids controllers")
 	}
-	enable := "+memory +pids"
-	if g.CPUs > 0 && strings.Contains(" "+available, " cpu ") {
-		enable += " +cpu"
-	}
 	if err := os.Mkdir(scope+"/init", 0o755); err != nil {
 		return err
 	}
 	if err := cgroups.WriteCgroupProc(scope+"/init", initPID); err != nil {
 		return err
 	}
-	if err := cgroups.WriteFile(scope, "cgroup.subtree_control", enable); err != nil {
+	if err := cgroups.WriteFile(scope, "cgroup.subtree_control", enabling(available, g.CPUs > 0)); err != nil {
 		return err
 	}
 	return g.openV2(of[""] + "/command")

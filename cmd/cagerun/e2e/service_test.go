@@ -1,0 +1,214 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+)
+
+// serveJobs starts the service that the host's --service reaches.
+func (h *host) serveJobs(flags ...string) *service {
+	h.t.Helper()
+	socket := h.path("~/jobs.sock")
+	p := h.start(h.command(append([]string{"cagerun", "serve", "--listen", socket}, flags...)...))
+	p.expect(socket)
+	h.setenv("CAGERUN_SOCKET", socket)
+	return h.clientOf(p, "unix", socket)
+}
+
+func (h *host) awaitMetric(line string) {
+	h.t.Helper()
+	h.need("curl")
+	if !eventually(func() bool {
+		return strings.Contains(h.must("curl", "-sS", "--unix-socket", h.getenv("CAGERUN_SOCKET"), "http://localhost/metrics"), line+"\n")
+	}) {
+		h.t.Fatalf("the metrics never had %s", line)
+	}
+}
+
+func TestServiceJobIsTheCallersOwnRun(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		h.serveJobs("--warm", "0")
+		h.Dir = h.mkdir("sub")
+		h.setenv("GREETING", "caf\xe9")
+		p := h.startPiped(h.command("sh", "-c", `umask 027; exec "$0" "$@"`, h.Binary, "--service", "--env", "GREETING", "--",
+			"sh", "-c", `cat; pwd; umask; echo "$GREETING [$1]"; ls /proc/self/fd | wc -l; echo warn >&2; echo new > made; exit 7`, "sh", ""))
+		p.send("in\n")
+		p.closeInput()
+		p.wait().status(7).prints("in\n"+h.Dir+"\n0027\ncaf\xe9 []\n4\n").stderrHas("warn", "PASSED")
+		h.wantFile("made", "new\n")
+		h.sh("cat ~/.ssh/id_ed25519", "--service").blocked(policy.SecretPathRead)
+		h.awaitMetric(`cagerun_receipts_total{kind="run",stamp="BLOCKED"} 1`)
+
+		p = h.start(h.caged("--service", "--", "sh", "-c", `trap 'exit 9' TERM; echo up; while sleep 0.05; do :; done`))
+		p.expect("up")
+		p.signal(syscall.SIGTERM)
+		p.wait().status(9)
+
+		p = h.startPTY(h.caged("--service", "--", "sh", "-c", `stty size; read line; echo "got $line"; sleep 60`))
+		p.expect("24 80")
+		p.send("text\r")
+		p.expect("got text")
+		p.send("\x03")
+		p.wait().status(130)
+		h.cagerun("verify").status(0)
+	})
+}
+
+func TestServiceAdmitsOnlyItsUser(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.serve("--warm", "0").call("/api/job", "{}").is(403, "Unix socket")
+		h.setenv("CAGERUN_SOCKET", h.path("~/none.sock"))
+		h.cagerun("--service", "--", "true").status(125).stderrHas("reach the service", "systemctl")
+
+		h.needPrivilege()
+		h.serveJobs("--warm", "0").call("/api/job", "{}").is(403, "only the user") // this process is root
+		foreign, err := net.Listen("unix", h.path("~/foreign.sock"))
+		check(t, err)
+		defer foreign.Close()
+		check(t, os.Chmod(foreign.Addr().String(), 0o666))
+		h.setenv("CAGERUN_SOCKET", foreign.Addr().String())
+		h.cagerun("--service", "--", "true").status(125).stderrHas("another user's socket")
+	})
+}
+
+func TestServiceQueuesJobsAndDrainsThem(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		s := h.serveJobs("--jobs", "1", "--queue", "1")
+		first := h.startPiped(h.caged("--service", "--", "sh", "-c", "echo up; cat"))
+		first.expect("up")
+		second := h.start(h.caged("--service", "--", "echo", "second"))
+		h.awaitMetric("cagerun_jobs_waiting 1")
+		h.cagerun("--service", "--", "true").status(125).stderrHas("busy")
+		s.signal(syscall.SIGTERM)
+		eventually(func() bool { return !h.exists("~/jobs.sock") })
+		first.closeInput()
+		first.wait().passed()
+		second.wait().passed().prints("second\n")
+		s.wait().status(0)
+	})
+}
+
+func TestServiceJobDiesWithEitherEnd(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		s := h.serveJobs()
+		// The cage holds the output, so wait returns only once the cage has gone.
+		job := func() *process {
+			p := h.start(h.caged("--service", "--", "sh", "-c", "echo new > made; echo up; sleep 600"))
+			p.expect("up")
+			return p
+		}
+		p := job()
+		p.signal(syscall.SIGKILL)
+		p.wait()
+		p = job()
+		s.signal(syscall.SIGKILL)
+		p.wait().status(125).stderrHas("the service ended during the job")
+		h.wantAbsent("made")
+		// Idle warm cages leave no receipt.
+		if !eventually(func() bool {
+			h.sh("true").passed()
+			left, err := os.ReadDir(h.path("~/.local/state/cagerun/active"))
+			return err == nil && len(left) == 0
+		}) || strings.Count(h.cagerun("receipts").Stdout, "incomplete") != 2 {
+			t.Errorf("want two interrupted runs:\n%s", h.cagerun("receipts").Stdout)
+		}
+		h.cagerun("verify").status(0)
+	})
+}
+
+func TestServiceNotifiesAndReloads(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		manager, err := net.ListenPacket("unixgram", h.path("~/notify"))
+		check(t, err)
+		defer manager.Close()
+		check(t, h.Own(h.path("~/notify")))
+		check(t, manager.SetDeadline(time.Now().Add(patience)))
+		hear := func(states ...string) {
+			for buf := make([]byte, 64); len(states) > 0; {
+				n, _, err := manager.ReadFrom(buf)
+				if check(t, err); string(buf[:n]) == states[0] {
+					states = states[1:]
+				}
+			}
+		}
+		h.setenv("NOTIFY_SOCKET", h.path("~/notify"))
+		h.setenv("WATCHDOG_USEC", "600000")
+		s := h.serveJobs()
+		hear("READY=1", "WATCHDOG=1")
+		job := h.startPiped(h.caged("--service", "--", "sh", "-c", "echo up; cat"))
+		job.expect("up")
+		s.signal(syscall.SIGHUP)
+		hear("RELOADING=1", "READY=1")
+		job.closeInput()
+		job.wait().passed()
+		s.signal(syscall.SIGTERM)
+		hear("STOPPING=1")
+		s.wait().status(0)
+	})
+}
+
+type scratchRun struct {
+	Receipt        receipt.Receipt
+	Stdout, Stderr string
+}
+
+// runWarm posts once a warm cage is ready.
+func (s *service) runWarm(body string) scratchRun {
+	s.h.t.Helper()
+	if !eventually(func() bool { return strings.Contains(s.call("/metrics", "").Body, "cagerun_warm_cages 1\n") }) {
+		s.h.t.Fatal("no cage got warm")
+	}
+	return answered[scratchRun](s.call("/api/run", body))
+}
+
+func TestWarmCageIsACageUsedOnce(t *testing.T) {
+	each(t, everyone, func(t *testing.T, h *host) {
+		warm, cold := h.serve("--warm", "1"), h.serve("--warm", "0")
+		bodies := []string{
+			`{"command": ["./bin/a.sh", "x"], "stdin": "in\n", "files": {"b.txt": "b\n",
+				"bin/a.sh": "#!/bin/sh\ncat - b.txt; echo $0 $1; stat -c '%n %a %u' * bin/*; echo x | tee made /tmp/made bin/made; rm b.txt; exit 3"}}`,
+			`{"command": "ls -A . /tmp; env | sort; id; ls /proc/self/fd"}`, `{"command": "cat ~/.ssh/id_ed25519"}`, `{"command": ["no-such-program"]}`,
+		}
+		for _, body := range bodies {
+			describe := func(r scratchRun) string {
+				return jsonText(r.Receipt.Exit) + fmt.Sprint(r.Stdout, r.Stderr, r.Receipt.Command, r.Receipt.Findings, r.Receipt.Tier, r.Receipt.Policy.SHA256)
+			}
+			if got, want := describe(warm.runWarm(body)), describe(answered[scratchRun](cold.call("/api/run", body))); got != want {
+				t.Errorf("warm: %s\ncold: %s", got, want)
+			}
+		}
+		warm.call("/metrics", "").is(200, fmt.Sprintln("cagerun_warm_runs_total", len(bodies)))
+		warm.signal(syscall.SIGTERM)
+		warm.wait().status(0)
+		if logged := strings.Count(cold.call("/audit", "").Body, "\n"); logged != 2*len(bodies) {
+			t.Errorf("the log has %d receipts", logged)
+		}
+		h.cagerun("verify").status(0)
+	})
+}
+
+func TestWarmCageGivesWayWhenItDoesNotFit(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		etc := h.replaceEtc()
+		s := h.serve("--warm", "1")
+		tool := h.write("~/tools/hello", "#!/bin/sh\necho hello\n")
+		if got := s.runWarm(`{"command": ["` + tool + `"]}`); got.Stdout != "hello\n" {
+			t.Errorf("a program that the warm cage lacks: %+v", got)
+		}
+		s.runWarm(`{"command": ["true"]}`)
+		eventually(func() bool { return strings.Contains(s.call("/metrics", "").Body, "cagerun_warm_cages 1\n") })
+		h.write(etc+"/cagerun/ceiling.yaml", "pids: 50\n")
+		if got := s.runWarm(`{"command": ["true"]}`).Receipt.Policy.Settings.Pids; got != 50 {
+			t.Errorf("after the ceiling changed, pids is %d", got)
+		}
+		s.call("/metrics", "").is(200, "cagerun_warm_runs_total 1\n")
+	})
+}
