@@ -116,6 +116,8 @@ type exchange struct {
 	dnsmessage.Message
 	// allowed is the name to resolve, if the answer is not final yet.
 	allowed string
+	// answered, if not nil, is closed once the user has said whether it is allowed.
+	answered <-chan struct{}
 }
 
 // judgeQuery records a query and answers it, unless that takes the upstream
@@ -176,7 +178,15 @@ func (g *Gateway) judgeQuestion(x *exchange, process string) {
 	case access == policy.Unlisted && (g.isProbe(name) || isBrowserUpkeep(name, process)):
 		g.judge.Note(policy.Probe, name, process)
 	default:
-		g.refuse(access, policy.Finding{Rule: policy.NetworkEgress, Target: name, Process: process, Hint: lookupHint(name, process)})
+		f := policy.Finding{Rule: policy.NetworkEgress, Target: name, Process: process, Hint: lookupHint(name, process)}
+		if access == policy.Unlisted {
+			x.answered = g.question(f)
+		}
+		if x.answered != nil {
+			x.allowed = name
+		} else {
+			g.refuse(access, f)
+		}
 	}
 }
 
@@ -263,6 +273,11 @@ func (g *Gateway) judgeReverse(x *exchange, addr netip.Addr, process string) {
 
 // resolve completes the answer for an allowed name.
 func (g *Gateway) resolve(x *exchange) {
+	if x.answered != nil {
+		if <-x.answered; g.scope.Lookup(x.allowed) != policy.Granted {
+			return
+		}
+	}
 	err := g.records(x)
 	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok && dnsErr.IsNotFound {
 		// Only an address lookup shows that the name does not exist at all.

@@ -32,6 +32,11 @@ type target struct {
 func (g *Gateway) targets() []target {
 	resolver := resolverAddr()
 	list := []target{{netip.PrefixFrom(resolver.Addr(), 32), resolver.Port()}}
+	if g.questions.ask != nil {
+		for _, port := range askedPorts {
+			list = append(list, target{syntheticRange(), port})
+		}
+	}
 	for _, d := range g.scope.Allow {
 		for _, port := range d.Ports {
 			t := target{d.Prefix, port}

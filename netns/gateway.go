@@ -36,6 +36,8 @@ type Config struct {
 	Environ []string
 	// Warn prints one line for the user.
 	Warn func(message string)
+	// Ask, if set, waits for the user's word on an unlisted destination, or for ctx to end.
+	Ask func(ctx context.Context, destination, process string) bool
 
 	// authorities are the certificate files that presets' tools are set up with.
 	authorities []string
@@ -62,9 +64,10 @@ type Gateway struct {
 	upstream  upstream
 	published []publication
 
-	names    nameTable
-	attempts attempts
-	ledger   ledger
+	names     nameTable
+	attempts  attempts
+	questions questions
+	ledger    ledger
 	// The first three hold a token for each one in progress, and splices one for
 	// each pipe in use.
 	connections, requests, lookups, splices tokens
@@ -87,7 +90,7 @@ type Gateway struct {
 // New checks the network settings of a policy, reads its secrets and binds its
 // published ports. The caller must Close the gateway.
 func New(c Config) (*Gateway, error) {
-	g := &Gateway{judge: c.Judge, warn: c.Warn}
+	g := &Gateway{judge: c.Judge, warn: c.Warn, questions: questions{ask: c.Ask, ceiling: c.Ceiling}}
 	hostname, _ := os.Hostname() // without a name, none is answered for
 	g.hostname, _ = policy.NormalName(hostname)
 	g.ending, g.stop = context.WithCancel(context.Background())
@@ -113,7 +116,7 @@ func (g *Gateway) configure(c *Config) (err error) {
 	if err := c.Ceiling.AdmitDestinations(g.scope.Allow); err != nil {
 		return err
 	}
-	if len(g.scope.Allow) > 0 {
+	if len(g.scope.Allow) > 0 || c.Ask != nil {
 		isRule := func(d policy.Destination) bool { return d.Path != "" }
 		opens := g.secrets.brokered() || slices.ContainsFunc(g.scope.Allow, isRule) || slices.ContainsFunc(g.scope.Deny, isRule)
 		if err := g.trust.load(c, opens); err != nil {
@@ -160,6 +163,9 @@ func (g *Gateway) Files() map[string][]byte {
 		"/etc/hosts": []byte(hosts),
 		// Without "search .", libc would append the domain of the host name.
 		"/etc/resolv.conf": []byte("nameserver " + resolverAddr().Addr().String() + "\nsearch .\n"),
+	}
+	if g.questions.ask != nil { // the longest that libc waits
+		files["/etc/resolv.conf"] = append(files["/etc/resolv.conf"], "options timeout:30 attempts:5\n"...)
 	}
 	g.secrets.addFiles(files)
 	g.trust.addFiles(files)

@@ -66,7 +66,7 @@ func (c *Config) parseProfiles(f field) error {
 	}
 	for _, p := range profiles {
 		if builtIn(p.key.Value) {
-			return errorAt(p.key, "the profile name %q is taken; choose another, or use defaults", p.key.Value)
+			return errorAt(p.key, "the profile name %q is taken; choose another, which can extend it, or use defaults", p.key.Value)
 		}
 		if c.profiles[p.key.Value], err = parseSection(p, true); err != nil {
 			return err
@@ -81,7 +81,7 @@ func (c *Config) parseProfiles(f field) error {
 }
 
 func builtIn(profile string) bool {
-	return profile == "" || profile == DefaultProfile || profile == SnippetProfile
+	return profile == "" || profile == DefaultProfile || profile == SnippetProfile || slices.Contains(agentNames, profile)
 }
 
 func parseSection(f field, isProfile bool, otherKeys ...string) (section, error) {
@@ -184,12 +184,19 @@ func (c *Config) Policy(profile string) (Policy, error) {
 		profile = DefaultProfile
 	}
 	if _, ok := c.profiles[profile]; !ok && !builtIn(profile) {
-		names := append([]string{DefaultProfile, SnippetProfile}, slices.Sorted(maps.Keys(c.profiles))...)
+		names := slices.Concat([]string{DefaultProfile, SnippetProfile}, agentNames, slices.Sorted(maps.Keys(c.profiles)))
 		return Policy{}, Usagef("there is no profile %q; choose from %s, or add it to config.yaml", profile, strings.Join(names, ", "))
 	}
 	base, sections, err := c.lineage(profile)
 	if err != nil {
 		return Policy{}, &UsageError{Err: err}
+	}
+	if slices.Contains(agentNames, base) {
+		agent, err := agentSection(base, c.home)
+		if err != nil {
+			return Policy{}, err
+		}
+		sections = slices.Insert(sections, 0, agent)
 	}
 	p := Policy{Profile: profile}
 	if base == SnippetProfile {

@@ -54,6 +54,7 @@ const (
 	ToolState   NoteKind = "tool_state"   // wrote its own cache or state
 	FeatureTest NoteKind = "feature_test" // tried a system call that the cage lacks
 	Denied      NoteKind = "denied"       // met --deny or --deny-read
+	Asked       NoteKind = "asked"        // reached a host that the user allowed during the run
 )
 
 // A Process is one command line that ran, and how often.

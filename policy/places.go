@@ -155,7 +155,7 @@ var configNames = []string{
 	"*profile", "*-version", "*-versions", "*_login", "*_logout", "*_aliases", "*_completion*", "*init", "zshenv", "zlogin",
 	"git", "hg", "svn", "bzr", "jj", "fslckout", "venv", "mvn", "clang-*", "terminfo", "termcap", "hushlogin", "dircolors",
 	"node_modules", "node_libraries", "fonts", "icons", "mime.types", "mailcap", "*.properties", "pnp.*", "sudo_as_admin_successful", "magic*",
-	"Xauthority", "pythonstartup*", "vim", "emacs*", "tmux", "config", "cache", "local", "claude", "codex", "gemini",
+	"Xauthority", "pythonstartup*", "vim", "emacs*", "tmux", "config", "cache", "local", "claude", "codex", "gemini", "dockerenv",
 }
 
 // stateNames are tools that keep a cache or state in ~/.NAME or ~/.config/NAME.

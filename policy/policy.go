@@ -30,6 +30,9 @@ type Policy struct {
 	Deny    []string `json:"deny,omitempty"`
 	Publish []string `json:"publish,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
+	// OptionalSecrets are Secrets once GrantSetSecrets has found them set.
+	OptionalSecrets []string `json:"-"`
+	Ask             bool     `json:"ask,omitempty"`
 
 	Timeout time.Duration `json:"timeout_ns,omitempty"`
 	Memory  int64         `json:"memory_bytes,omitempty"`

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Permission is a scope's answer. The zero value refuses.
@@ -18,7 +19,25 @@ const (
 
 // A Scope is the destinations of one run. Deny beats allow, and the zero value
 // grants nothing.
-type Scope struct{ Allow, Deny []Destination }
+type Scope struct {
+	Allow, Deny []Destination
+
+	mu      sync.RWMutex
+	granted []Destination
+}
+
+// Grant allows one more destination, while the scope is in use.
+func (s *Scope) Grant(d Destination) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.granted = append(s.granted, d)
+}
+
+func (s *Scope) allows(match func(*Destination) bool) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return some(s.Allow, match) || some(s.granted, match)
+}
 
 func some(list []Destination, match func(*Destination) bool) bool {
 	for i := range list {
@@ -35,7 +54,7 @@ func (s *Scope) Lookup(name string) Permission {
 	switch {
 	case some(s.Deny, func(d *Destination) bool { return named(d) && d.Ports == nil }):
 		return Dismissed
-	case some(s.Allow, named):
+	case s.allows(named):
 		return Granted
 	case some(s.Deny, named):
 		return Dismissed
@@ -50,7 +69,7 @@ func (s *Scope) Connect(e Endpoint) Permission {
 	switch {
 	case some(s.Deny, func(d *Destination) bool { return covers(d) && d.Path == "" }):
 		return Dismissed
-	case some(s.Allow, covers):
+	case s.allows(covers):
 		return Granted
 	case some(s.Deny, covers):
 		return Dismissed
@@ -61,7 +80,7 @@ func (s *Scope) Connect(e Endpoint) Permission {
 // ByRequest reports whether method and path decide what may be sent to e.
 func (s *Scope) ByRequest(e Endpoint) bool {
 	return some(s.Deny, func(d *Destination) bool { return d.Covers(e) && d.Path != "" }) ||
-		!some(s.Allow, func(d *Destination) bool { return d.Covers(e) && d.Path == "" })
+		!s.allows(func(d *Destination) bool { return d.Covers(e) && d.Path == "" })
 }
 
 // Request says whether one request may go to e. The path is decoded, without
@@ -91,7 +110,7 @@ func (s *Scope) Request(e Endpoint, method, path string) Permission {
 	switch {
 	case some(s.Deny, denies):
 		return Dismissed
-	case some(s.Allow, allows):
+	case s.allows(allows):
 		return Granted
 	}
 	return Unlisted
@@ -119,7 +138,7 @@ func (s *Scope) Answer(e Endpoint, addr netip.Addr, own []netip.Addr) Permission
 		bytes := addr.As16()
 		return s.Answer(e, netip.AddrFrom4([4]byte(bytes[12:])), own)
 	}
-	exact := some(s.Allow, func(d *Destination) bool { return !d.Wildcard && d.Covers(e) })
+	exact := s.allows(func(d *Destination) bool { return !d.Wildcard && d.Covers(e) })
 	if isLocal(addr) || slices.Contains(own, addr) || isPrivate(addr) && !exact {
 		return Unlisted
 	}

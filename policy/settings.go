@@ -29,6 +29,7 @@ func Settings() []Setting {
 		list("allow-read", "PATH", "let the command read PATH", func(p *Policy) *[]string { return &p.AllowRead }),
 		list("allow-write", "PATH", "let the command change PATH, staged like the workspace", func(p *Policy) *[]string { return &p.AllowWrite }),
 		list("deny-read", "PATH", "hide PATH, and make attempts on it notes", func(p *Policy) *[]string { return &p.DenyRead }),
+		{Name: "lasting-home", Arg: "NAME", Help: "give the cage its own ~/NAME, kept between runs", List: true, Set: addLastingHome},
 		list("env", "NAME[=VALUE]", "pass or set an environment variable", func(p *Policy) *[]string { return &p.Env }),
 		list("allow-command", "NAME", "allow only the command itself and the named programs", func(p *Policy) *[]string { return &p.AllowCommand }),
 
@@ -36,6 +37,8 @@ func Settings() []Setting {
 		list("deny", "DEST", "refuse a destination, and make attempts on it notes", func(p *Policy) *[]string { return &p.Deny }),
 		list("publish", "[HOSTPORT:]PORT", "reach a port of the cage from the host's loopback", func(p *Policy) *[]string { return &p.Publish }),
 		list("secret", "NAME[=@FILE][@HOST]", "grant a secret as /run/secrets/NAME, or only to HOST", func(p *Policy) *[]string { return &p.Secrets }),
+		{Name: "secret-if-set", Arg: "NAME[@HOST]", Help: "like --secret, but only if the variable is set", List: true, Set: addOptionalSecret},
+		scalar("ask", "", "hold the lookup of an unlisted host until you answer with 'cagerun ask'", parseSwitch, func(p *Policy) *bool { return &p.Ask }),
 
 		scalar("timeout", "DURATION", "stop the command after this long, such as 90s or 10m", ParseTimeout, func(p *Policy) *time.Duration { return &p.Timeout }),
 		scalar("memory", "SIZE", "limit memory, such as 512m or 2g", parseSize, func(p *Policy) *int64 { return &p.Memory }),

@@ -215,7 +215,7 @@ func (b *builder) attach(path string, mount int, dir bool) {
 	if !dir {
 		mount = opaque
 	}
-	b.root.View.mounts[path] = mount
+	b.root.View.mounts[path], b.root.View.attached[path] = mount, dir
 }
 
 func (b *builder) bind(path, source string) {

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -128,5 +129,5 @@ func (p *Plan) Lasting(name, dir string) {
 		return // the user is working on that very folder
 	}
 	p.Stage(path, true, &Tree{Live: dir}, nil)
-	p.Layout.Granted = append(p.Layout.Granted, path)
+	p.Layout.Stores = slices.DeleteFunc(p.Layout.Stores, func(s policy.Store) bool { return !s.Own && policy.Within(s.Path, path) })
 }

@@ -298,8 +298,8 @@ func (p *Plan) mountOver(path string) (string, entry, bool) {
 
 // shown reports whether a mount already shows the host's path.
 func (p *Plan) shown(path string) bool {
-	_, e, ok := p.mountOver(path)
-	return ok && e.kind <= staged
+	at, e, ok := p.mountOver(path)
+	return ok && e.kind <= staged && (e.tree == nil || e.tree.Live == "" || e.tree.Live == at)
 }
 
 func (p *Plan) getenv(name string) string {

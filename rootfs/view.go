@@ -31,23 +31,20 @@ const opaque = -1
 // tripwire: a process that waited on its own FUSE server could hang for good.
 // It sees the root's upper layer in place of the root, and crosses no mount.
 type View struct {
-	mounts map[string]int // a descriptor, by its path in the cage
+	mounts   map[string]int // a descriptor, by its path in the cage
+	attached map[string]bool
 }
 
 func newView(root string) (*View, error) {
 	fd, err := unix.Open(root, unix.O_PATH|unix.O_CLOEXEC, 0)
-	return &View{mounts: map[string]int{"/": fd}}, err
+	return &View{mounts: map[string]int{"/": fd}, attached: map[string]bool{}}, err
 }
 
 // Open gives an O_PATH descriptor for a clean path, following no link. It
 // fails with ELOOP at a link on the way, and EXDEV in what it cannot look into.
 func (v *View) Open(path string) (int, error) {
-	at := path
-	mount, ok := v.mounts[at]
-	for !ok {
-		at = at[:max(strings.LastIndexByte(at, '/'), 1)]
-		mount, ok = v.mounts[at]
-	}
+	at := v.mountPoint(path)
+	mount := v.mounts[at]
 	if mount == opaque {
 		return -1, unix.EXDEV
 	}
@@ -55,6 +52,22 @@ func (v *View) Open(path string) (int, error) {
 		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV | unix.RESOLVE_BENEATH,
 	})
+}
+
+func (v *View) mountPoint(path string) string {
+	for {
+		if _, ok := v.mounts[path]; ok {
+			return path
+		}
+		path = path[:max(strings.LastIndexByte(path, '/'), 1)]
+	}
+}
+
+// Mount gives the cage's very mount that holds path, and the name below it. ok is
+// false where the view has only a layer of what the cage sees, or nothing.
+func (v *View) Mount(path string) (mount int, name string, ok bool) {
+	at := v.mountPoint(path)
+	return v.mounts[at], "." + path[len(at):], v.attached[at]
 }
 
 // A Place is where a name leads in the cage.

@@ -3,6 +3,7 @@ package runtime
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -28,6 +29,8 @@ type live struct {
 	// connects is set where Landlock cannot refuse the host's sockets.
 	connects  bool
 	ownDevice string
+	// confined is set once the command has given itself a Landlock ruleset.
+	confined bool
 }
 
 // haltPatience is how long a halted command gets to end by itself.
@@ -36,21 +39,54 @@ const haltPatience = 2 * time.Second
 // planLive settles whether the run is live, and adds its lasting home.
 func (r *run) planLive(plan *rootfs.Plan) error {
 	pol := &r.Policy
-	if r.NeverApply || r.Scratch != nil {
+	if r.NeverApply || r.Scratch != nil || r.Step.Base != nil {
 		pol.Live, pol.LastingHome = false, nil
 	}
 	if pol.Live && pol.Hold {
 		return policy.Usagef("--hold and --live exclude each other; if a profile sets one, turn it off with --live=false or --hold=false")
 	}
+	if pol.Live && pol.Output != "" {
+		return policy.Usagef("--output makes the workspace read-only, so it does not go with --live; if a profile sets that, add --live=false")
+	}
 	for _, name := range pol.LastingHome {
 		dir := filepath.Join(r.StateDir, "homes", name)
-		if err := os.MkdirAll(dir, 0o700); err != nil {
+		err := makeLasting(dir)
+		if err == nil {
+			dir, err = filepath.EvalSymlinks(dir)
+		}
+		if err != nil {
 			return fmt.Errorf("create the lasting home: %w", err)
 		}
 		plan.Lasting(name, dir)
+		r.lasting = append(r.lasting, dir)
 	}
 	if pol.Live {
 		_, _ = r.log() // a crashed run's protected files leave the tree before they can be pinned
+	}
+	return nil
+}
+
+// makeLasting furnishes a folder only when it is new, and under another name: once
+// a cage has had it, anything in it may be a link.
+func makeLasting(dir string) error {
+	if _, err := os.Lstat(dir); err == nil {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return err
+	}
+	fresh, err := os.MkdirTemp(filepath.Dir(dir), "new")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(fresh) //nolint:errcheck // it is gone unless a step failed
+	for name, data := range policy.FirstFiles(filepath.Base(dir)) {
+		if err := os.WriteFile(filepath.Join(fresh, name), []byte(data), 0o600); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(fresh, dir); !errors.Is(err, fs.ErrExist) { // another run was first
+		return err
 	}
 	return nil
 }
@@ -137,7 +173,9 @@ func (l *live) before(c *seccomp.Call, paths []seccomp.Path, places []rootfs.Pla
 		return answer
 	}
 	// Decided by registers, which cannot change: nothing would strip these on the host.
-	switch mode, known := c.Mode(); {
+	l.confined = l.confined || c.Action() == seccomp.Confine
+	mode, known := c.Mode()
+	switch {
 	case !known:
 		return seccomp.Answer{Errno: unix.ENOSYS}
 	case mode&(unix.S_ISUID|unix.S_ISGID) == unix.S_ISGID && c.Chmods() && len(places) == 1 && places[0].Is(unix.S_IFDIR):
@@ -158,8 +196,16 @@ func (l *live) before(c *seccomp.Call, paths []seccomp.Path, places []rootfs.Pla
 			call.To = places[i].Path
 		}
 	}
+	if flags, ok := c.OpenFlags(); ok && l.guard != nil && flags&unix.O_ACCMODE == unix.O_RDWR {
+		answer.First = append(answer.First, l.guard.BeforeMapping()...)
+	}
 	if l.guard == nil || call.Way == 0 && call.From+call.To == "" {
 		return answer
+	}
+	if flags, ok := c.OpenFlags(); ok && len(paths) == 1 {
+		if answer.Open = l.opener(c, paths[0].Name, &places[0], mode); answer.Open != nil {
+			call.Way, answer.CloseOnExec = 0, flags&unix.O_CLOEXEC != 0
+		}
 	}
 	reply := l.guard.Before(&call)
 	if reply.Errno != 0 || reply.Done {

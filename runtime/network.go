@@ -26,7 +26,7 @@ func (r *run) openNetwork(plan *rootfs.Plan) (*network, error) {
 	l := plan.Layout
 	gateway, err := netns.New(netns.Config{
 		Policy: &r.Policy, Judge: r.judge, Home: l.Home, Dir: l.Cwd, Workspace: l.Workspace,
-		StateDir: r.StateDir, Environ: r.Environ, Warn: r.Warn, Ceiling: r.ceiling.Ceiling,
+		StateDir: r.StateDir, Environ: r.Environ, Warn: r.Warn, Ask: r.asker(), Ceiling: r.ceiling.Ceiling,
 	})
 	if err != nil {
 		return nil, err

@@ -88,7 +88,8 @@ type run struct {
 	log      func() (*receipt.Log, error)
 	signals  func() <-chan os.Signal
 	staging  *staging
-	live     *live // nil unless the cage can write straight to the host
+	live     *live    // nil unless the cage can write straight to the host
+	lasting  []string // the folders of its lasting home
 	network  *network
 	baseline *baseline
 	tripwire *rootfs.Tripwire // nil without /dev/fuse

@@ -44,7 +44,7 @@ func (r *run) openStaging(plan *rootfs.Plan) (*staging, error) {
 	l := plan.Layout
 	o := workspace.Options{
 		Dir: l.Cwd, Home: l.Home, StateDir: r.StateDir, RunDir: r.journal.dir, RunID: r.receipt.ID,
-		Policy: &r.Policy, Private: plan.Secrets(), DiskLimit: r.limits.Disk, Judge: r.judge, Warn: r.Warn, Metered: r.Step.written(),
+		Policy: &r.Policy, Private: plan.Secrets(), Lasting: r.lasting, DiskLimit: r.limits.Disk, Judge: r.judge, Warn: r.Warn, Metered: r.Step.written(),
 	}
 	if r.Scratch == nil {
 		o.Root, o.Caches = l.Workspace, plan.Caches()

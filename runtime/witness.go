@@ -64,7 +64,7 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		return r.allocating(c.Args[1], int64(c.Args[3]))
 	case seccomp.Exec:
 		return r.executing(c)
-	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown:
+	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown, seccomp.Confine:
 	}
 	paths := c.Paths()
 	if r.live == nil && r.tripwire != nil && len(paths) > 0 && !changes(paths) {
@@ -134,6 +134,9 @@ func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 		return seccomp.Answer{Errno: unix.EACCES}
 	}
 	argv := c.Argv()
+	if r.refusesPush(c.PID, argv) {
+		return seccomp.Answer{Errno: unix.EPERM}
+	}
 	r.judge.Ran(argv)
 	r.judge.Executed(place.Path)
 	r.layout.Ran(argv)

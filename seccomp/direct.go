@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	libseccomp "github.com/seccomp/libseccomp-golang"
 	"golang.org/x/sys/unix"
@@ -127,4 +128,30 @@ func (c *Call) Connection() (socket int, address []byte, err error) {
 	defer unix.Close(process)
 	socket, err = unix.PidfdGetfd(process, int(int32(c.Args[0])), 0)
 	return socket, address, err
+}
+
+// hand answers a call with the descriptor that Open gives.
+func (l *Listener) hand(id uint64, a *Answer) unix.Errno {
+	fd, errno := a.Open()
+	if errno != 0 {
+		return errno
+	}
+	// The kernel's struct seccomp_notif_addfd.
+	add := struct {
+		id                               uint64
+		flags, source, target, openFlags uint32
+	}{id: id, source: uint32(fd)}
+	if a.CloseOnExec {
+		add.openFlags = unix.O_CLOEXEC
+	}
+	// The caller goes on only once this copy is closed, or running the file could give ETXTBSY.
+	given, errno := uintptr(0), unix.EINTR
+	for errno == unix.EINTR {
+		given, _, errno = unix.Syscall(unix.SYS_IOCTL, l.fd, unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&add)))
+	}
+	_ = unix.Close(fd)
+	if errno == 0 {
+		l.send(&response{id: id, value: int64(given)})
+	}
+	return errno
 }

@@ -24,6 +24,9 @@ type Answer struct {
 	First []func()
 	// Instead runs after First, and its result is the call's, which never runs.
 	Instead func() unix.Errno
+	// Open is Instead for a call that gives a descriptor. The listener closes its own copy.
+	Open        func() (int, unix.Errno)
+	CloseOnExec bool
 }
 
 // A Witness hears of trapped calls, one at a time, while their callers wait.
@@ -109,7 +112,7 @@ func (l *Listener) handle(n *notification) bool {
 	}
 	l.couple(n.pid)
 	answer := l.answer(n)
-	if id := n.id; len(answer.First) > 0 || answer.Instead != nil {
+	if id := n.id; len(answer.First) > 0 || answer.Instead != nil || answer.Open != nil {
 		go func() {
 			for _, work := range answer.First {
 				work()
@@ -152,11 +155,19 @@ func (l *Listener) answer(n *notification) Answer {
 
 func (l *Listener) respond(id uint64, a Answer) {
 	r := response{id: id, errno: -int32(a.Errno)}
-	if a.Errno == 0 && !a.Skip {
+	if a.Open != nil {
+		if r.errno = -int32(l.hand(id, &a)); r.errno == 0 {
+			return
+		}
+	} else if a.Errno == 0 && !a.Skip {
 		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 	}
+	l.send(&r)
+}
+
+func (l *Listener) send(r *response) {
 	// Any other error means that the caller has been killed.
-	for errors.Is(l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)), unix.EINTR) {
+	for errors.Is(l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(r)), unix.EINTR) {
 		continue
 	}
 }

@@ -32,6 +32,7 @@ const (
 	Socket                 // of a family that needs the network
 	Connect                // to an address
 	Allocate               // disk space, which fallocate takes faster than any watchdog looks
+	Confine                // the caller, with Landlock
 )
 
 // A witnessed call is one that the listener or the tripwire can decode.
@@ -85,6 +86,7 @@ func changing() []witnessed {
 		{"socket", Socket, nil},
 		{"connect", Connect, nil},
 		{"fallocate", Allocate, nil},
+		{"landlock_restrict_self", Confine, nil},
 	}
 }
 

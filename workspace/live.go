@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -42,6 +43,9 @@ type Live struct {
 	due      map[string]time.Time
 	doubts   map[string]*doubt
 	restores map[string]int
+
+	setIDs       sync.Once
+	setIDsFrozen atomic.Bool
 
 	ledger
 }
@@ -242,7 +246,7 @@ func (l *Live) arrived(path string, way Way) {
 	n := lstat(path)
 	l.must(l.protect(path, &n))
 	// The command cannot touch a pinned path, so a save that replaces one is the user's.
-	if p := l.pins[path]; p.holds() && p.class.Revert && (was == nil || time.Since(was.lost) > saveTime) {
+	if p := l.pins[path]; p.holds() && p.class.Revert && (was == nil || was.doubted || time.Since(was.lost) > saveTime) {
 		l.doubt(path, way)
 	}
 }
@@ -263,7 +267,7 @@ func (l *Live) edited(path string) {
 func (l *Live) judgeSoon(path string) {
 	if l.mayBeRuled(path) {
 		l.due[path] = cmp.Or(l.due[path], time.Now())
-		l.sweepSoon()
+		l.sweepSoon(settleTime)
 	}
 }
 
@@ -272,12 +276,9 @@ func (l *Live) mayBeRuled(path string) bool {
 	return isGitMarker(filepath.Base(path)) || l.suspect(path, policy.Link, true)
 }
 
-func (l *Live) sweepSoon() {
-	if l.timer != nil && l.pause > settleTime && l.timer.Stop() {
-		l.timer = nil
-	}
-	if l.pause = settleTime; l.timer == nil {
-		l.timer = time.AfterFunc(l.pause, l.tick)
+func (l *Live) sweepSoon(within time.Duration) {
+	if l.timer == nil || l.pause > within && l.timer.Stop() {
+		l.pause, l.timer = within, time.AfterFunc(within, l.tick)
 	}
 }
 
@@ -291,8 +292,8 @@ func (l *Live) tick() {
 	l.land(func(f *flight) bool { return f.Finished() })
 	young := l.sweep(false)
 	if l.timer = nil; len(l.flights)+len(l.doubts)+len(l.due) > 0 {
-		if len(l.doubts) == 0 && !young {
-			l.pause = min(2*l.pause, time.Second)
+		if l.pause = min(2*l.pause, time.Second); len(l.doubts) > 0 || young {
+			l.pause = min(l.pause, settleTime)
 		}
 		l.timer = time.AfterFunc(l.pause, l.tick)
 	}
@@ -309,7 +310,7 @@ func (l *Live) sweep(last bool) (young bool) {
 			young = true
 			continue
 		}
-		coming := slices.ContainsFunc(l.flights, func(f *flight) bool { return f.target == path })
+		coming := slices.ContainsFunc(l.flights, func(f *flight) bool { return f.To == path })
 		if l.claimed(path) {
 			l.must(l.judgeClaim(path, last, coming))
 		}

@@ -53,6 +53,8 @@ type flight struct {
 	// target is the new name that it claims to make; confirmed says that the name came.
 	target    string
 	confirmed bool
+	// rivalled says that another call claims the same name, so that its coming proves nothing.
+	rivalled bool
 }
 
 // A doubt is a protected path that no call claimed, and that came during flights.
@@ -148,7 +150,7 @@ func (l *Live) refusal(change *change, c *Call) unix.Errno {
 	case l.anchors[path].holds() && c.Way == Renames:
 		class = l.anchors[path].class
 	case change.isFile() && change.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 && c.Way != Renames && !change.unlinked:
-		return unix.EPERM // a write through a mapping would leave the bit in place
+		return unix.EPERM // see BeforeMapping
 	case change.hasContent() && !l.claimed(path) && l.suspect(path, change.kind(), true):
 		class = l.protection(path, &change.node)
 	}
@@ -185,9 +187,17 @@ func (l *Live) takeOff(c *Call, changes []change) {
 	if i := slices.IndexFunc(changes, func(change change) bool { return change.path == c.To }); i >= 0 && (c.Way == Renames || !changes[i].exists()) {
 		f.target = c.To
 	}
-	if f.Way != 0 || f.target != "" {
+	for _, other := range l.flights {
+		if f.target != "" && other.target == f.target {
+			f.rivalled, other.rivalled = true, true
+		}
+	}
+	if _, due := l.due[c.To]; due || f.Way != 0 || f.target != "" {
 		l.flights = append(l.flights, f)
-		l.sweepSoon()
+		l.sweepSoon(settleTime)
+	}
+	if f.Way != 0 && f.target == "" { // nothing will confirm it, so see early that it is over
+		l.sweepSoon(time.Millisecond)
 	}
 }
 
@@ -195,7 +205,7 @@ func (l *Live) takeOff(c *Call, changes []change) {
 // name at most, so that call has made no other.
 func (l *Live) confirm(e event) {
 	for _, f := range l.flights {
-		if !f.confirmed && f.target == e.path && !f.Swap && (e.mask&unix.IN_MOVED_TO != 0 && f.Way == Renames || e.mask == unix.IN_CREATE && f.Way == Creates) {
+		if !f.confirmed && f.target == e.path && !f.Swap && !f.rivalled && (e.mask&unix.IN_MOVED_TO != 0 && f.Way == Renames || e.mask == unix.IN_CREATE && f.Way == Creates) {
 			f.confirmed = true
 			return
 		}
@@ -216,7 +226,7 @@ func (l *Live) land(over func(*flight) bool) {
 	for _, gone := range landed {
 		for _, f := range l.flights {
 			if !gone.confirmed && f.confirmed && f.Way == gone.Way {
-				f.confirmed, f.target = false, ""
+				f.confirmed, f.rivalled = false, true
 			}
 		}
 	}
@@ -230,8 +240,11 @@ func (l *Live) doubt(path string, way Way) {
 		}
 	}
 	if len(d.flights) > 0 {
-		l.doubts[path] = d
-		l.sweepSoon()
+		if earlier := l.doubts[path]; earlier != nil {
+			d.flights, d.since = append(d.flights, earlier.flights...), earlier.since
+		}
+		l.doubts[path], l.pins[path].doubted = d, true
+		l.sweepSoon(settleTime)
 	}
 }
 
@@ -246,6 +259,8 @@ func (l *Live) settleDoubts(last bool) {
 		}
 		if delete(l.doubts, path); len(open) > 0 {
 			l.setAside(path, lstat(path))
+		} else {
+			l.pins[path].doubted = false
 		}
 	}
 }

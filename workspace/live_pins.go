@@ -30,6 +30,8 @@ type pin struct {
 	node
 	class policy.Class
 	lost  time.Time
+	// doubted says that what it pins may not be the user's.
+	doubted bool
 }
 
 // saveTime is how long an editor may take between removing a file and writing it anew.
@@ -71,6 +73,34 @@ func (l *Live) pinAll() error {
 		})
 	}
 	return err
+}
+
+// BeforeMapping gives the work that must end before an open for reading and
+// writing. A write through a shared mapping leaves a setuid or setgid bit in
+// place, so such files are frozen; finding them costs a stat of every file, which
+// most runs are spared.
+func (l *Live) BeforeMapping() []func() {
+	if l.setIDsFrozen.Load() {
+		return nil
+	}
+	freeze := func(path string, n node) bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if n.isFile() && n.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 && l.pinOver(path) == nil {
+			l.must(l.mounts.Freeze(path))
+		}
+		return n.isDir() && l.guards[path] == ""
+	}
+	return []func(){func() {
+		l.setIDs.Do(func() {
+			for _, t := range l.trees {
+				if t.role != roleCache {
+					walk(t.path, freeze)
+				}
+			}
+			l.setIDsFrozen.Store(true)
+		})
+	}}
 }
 
 // pinOver gives the pin on a path or on a folder above it.

@@ -56,6 +56,11 @@ func openRegular(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	return regular(fd, path)
+}
+
+// regular takes over a descriptor, if it is a regular file's.
+func regular(fd int, path string) (*os.File, error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
 		_ = unix.Close(fd)
@@ -206,7 +211,11 @@ type hostFiles struct{}
 func (hostFiles) Open(path string) (*os.File, error) { return openRegular(path) }
 
 func (hostFiles) Names(dir string) []string {
-	fd, err := openNoLinks(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	return namesIn(openNoLinks(dir, unix.O_RDONLY|unix.O_DIRECTORY))
+}
+
+// namesIn lists and closes a directory, if it could be opened.
+func namesIn(fd int, err error) []string {
 	if err != nil {
 		return nil
 	}

@@ -257,8 +257,9 @@ func (y *sentry) moveOut(path, slot string, n *node) error {
 	if err != nil {
 		return err
 	}
+	// If the slot held another name of the same file, a rename would do nothing and succeed.
+	_ = unix.Unlinkat(to.dir, to.name, 0)
 	if err = rename(from, to, 0); cannotRename(err) {
-		_ = unix.Unlinkat(to.dir, to.name, 0) // there is seldom one
 		if err = clone(from, to, n, y.ownerLike(n)); err == nil {
 			err = from.wrap("remove", unix.Unlinkat(from.dir, from.name, 0))
 		}

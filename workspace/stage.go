@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,6 +33,8 @@ type Options struct {
 	Policy        *policy.Policy
 	// Caches are the host's package caches.
 	Caches []string
+	// Lasting are the folders of the cage's lasting home, whose growth counts toward DiskLimit.
+	Lasting []string
 	// Private paths are never copied, and changes to them are never applied. The caller covers them.
 	Private []string
 	// DiskLimit is the limit in force, in bytes; it sets how often DiskUsed measures.
@@ -111,6 +114,7 @@ func newStage(o Options) (*Stage, error) {
 	if s.Warn == nil {
 		s.Warn = func(string) {}
 	}
+	s.Metered = append(s.Metered, s.Lasting...)
 	runDir, err := filepath.EvalSymlinks(o.RunDir)
 	s.dir = runDir + "/stage"
 	return s, err
@@ -164,6 +168,9 @@ func (s *Stage) open() error {
 		if err := s.prepare(t); err != nil {
 			return fmt.Errorf("stage %q: %w", t.path, err)
 		}
+	}
+	for _, dir := range s.Lasting {
+		s.meter.exclude(sizeOf(dir, math.MaxInt64))
 	}
 	s.meter.start(s.dir)
 	return s.saveRecord()

@@ -44,7 +44,7 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 			flag.NoOptDefVal = "true"
 		}
 	}
-	cmd.Flags().StringVar(&f.profile, "profile", "", "use the profile `NAME` of config.yaml")
+	cmd.Flags().StringVar(&f.profile, "profile", "", "use the profile `NAME`: claude, codex, gemini or one of config.yaml")
 	cmd.Flags().BoolVar(&f.noConfig, "no-config", false, "take nothing from config.yaml")
 	return f
 }
@@ -52,7 +52,7 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 // policy gives the user's defaults, then the profile, then the flags.
 func (f *policyFlags) policy(dir, home, configDir string) (policy.Policy, error) {
 	path := filepath.Join(configDir, "config.yaml")
-	var config *policy.Config
+	config := policy.BuiltInConfig(home)
 	if !f.noConfig {
 		data, err := os.ReadFile(path)
 		if err == nil {

@@ -52,6 +52,7 @@ func subcommands() []*cobra.Command {
 		undoCommand(),
 		checkCommand(),
 		watchCommand(),
+		askCommand(),
 		suggestCommand(),
 		doctorCommand(),
 		versionCommand(),

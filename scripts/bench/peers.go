@@ -8,11 +8,8 @@ import (
 	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-)
 
-const (
-	codexVersion = "0.177.4"
-	srtVersion   = "0.0.84"
+	"cagerun/scripts/testenv"
 )
 
 // A peer is another sandbox. wrap gives the command line that runs argv in it.
@@ -30,10 +27,10 @@ var (
 	firejail   = peer{"firejail", prefix("firejail", "--quiet", "--net=none", "--")}
 	runc       = peer{"runc run", runcCommand}
 	// Its native binary: npm's launcher would add Node's start-up.
-	codex = peer{"codex sandbox " + codexVersion, func(s *site, argv []string) []string {
+	codex = peer{"codex sandbox " + testenv.CodexVersion, func(s *site, argv []string) []string {
 		return slices.Concat([]string{s.b.npmPeer("@openai/codex-linux-*/vendor/*/bin/codex"), "sandbox", "--"}, argv)
 	}}
-	srt = peer{"srt " + srtVersion, func(s *site, argv []string) []string {
+	srt = peer{"srt " + testenv.SRTVersion, func(s *site, argv []string) []string {
 		return slices.Concat([]string{s.b.npmPeer(".bin/srt"), "--"}, argv)
 	}}
 )
@@ -53,16 +50,7 @@ func (s *site) under(p peer, argv ...string) contender {
 func (b *bench) npmPeer(pattern string) string {
 	dir := filepath.Join(b.dir, "peers")
 	if _, err := os.Stat(dir); err != nil {
-		cache := os.Getenv("CAGERUN_DEV_CACHE")
-		if cache == "" {
-			cache = filepath.Join(must(os.UserCacheDir()), "cagerun-dev")
-		}
-		cache = filepath.Join(cache, "peers-"+codexVersion+"-"+srtVersion)
-		if _, err := os.Stat(filepath.Join(cache, "package-lock.json")); err != nil {
-			tool("npm", "install", "--loglevel=error", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", cache,
-				"@openai/codex@"+codexVersion, "@anthropic-ai/sandbox-runtime@"+srtVersion)
-		}
-		tool("cp", "-R", "--reflink=auto", cache, dir)
+		tool("cp", "-R", "--reflink=auto", must(testenv.NPMPeers()), dir)
 		tool("sync", "--file-system", dir) // or writing it back would disturb the timings
 	}
 	found := must(filepath.Glob(filepath.Join(dir, "node_modules", pattern)))

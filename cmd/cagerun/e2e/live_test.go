@@ -219,6 +219,65 @@ func TestLiveKeepsAndGuardsWhatTheUserSaves(t *testing.T) {
 	})
 }
 
+func TestLiveKeepsWhatTheUserSavesWhileTheCommandIsBusy(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		s := h.liveShell()
+		s.send("(until [ -e stop ]; do echo x >busy 2>/dev/null; echo x >>/tmp/log; done) &\n")
+		eventually(func() bool { return h.exists("busy") })
+		for i := range 30 {
+			h.write(fmt.Sprintf("%d/.envrc", i), "mine")
+		}
+		h.write("stop", "")
+		s.do("true")
+		s.end().passed()
+		h.native("sh", "-c", "ls */.envrc | wc -l").prints("30\n")
+	})
+}
+
+// A second thread keeps swapping a path between a harmless name and a protected one.
+func TestLiveTakesOutWhatACallHidFromTheWitness(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		h.write("swap.c", `#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+static volatile char name[] = ".envrc";
+static void *swap(void *unused) { for (;;) name[0] ^= '.' ^ '_'; }
+int main(void) {
+	pthread_t thread;
+	pthread_create(&thread, 0, swap, 0);
+	for (int i = 0; i < 100; i++) {
+		close(open((char *)name, O_WRONLY | O_CREAT | (i % 2 ? O_ASYNC : 0), 0644));
+		link("README.md", (char *)name);
+		unlink("_envrc");
+		usleep(2000);
+	}
+}`)
+		h.must("cc", "-pthread", "-o", "swap", "swap.c")
+		if r := h.cage("--live", "--contest-limit", "0", "--", "./swap"); r.receipt().Stamp == policy.Passed {
+			r.fatalf("want a finding")
+		}
+		h.wantAbsent(".envrc")
+	})
+}
+
+func TestLiveOpensAreTheCommandsOwn(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		const program = `import ctypes, fcntl, os, struct
+def tried(name, flags=0):
+    try: fd = os.open(name, os.O_CREAT | os.O_WRONLY | flags, 0o666)
+    except OSError as e: return os.strerror(e.errno)
+    return oct(os.fstat(fd).st_mode), os.fstat(fd).st_uid == os.getuid(), oct(fcntl.fcntl(fd, fcntl.F_GETFL) & 0o7777), os.get_inheritable(fd)
+print(tried("a"), tried("a", os.O_EXCL), tried("a", os.O_APPEND | os.O_NONBLOCK), tried("no/a"), tried("a/"), tried("no/../a"), tried("/dev/null")[0])
+os.chmod("a", 0o444); print(os.getuid() == 0 or tried("a")); os.remove("a")
+os.umask(0); print(tried("a")); os.umask(0o22)
+libc = ctypes.CDLL(None); libc.prctl(38, 1, 0, 0, 0)
+ruleset = libc.syscall(444, struct.pack("Q", 1 << 8), 8, 0)
+print(libc.syscall(446, ruleset, 0), tried("b")); os.remove("a")`
+		h.python(program, "--live").passed().prints(h.must("python3", "-c", program))
+		h.sh("for i in $(seq 50); do cp /bin/true t; ./t || exit; done; echo x >/usr/probe", "--live").blocked(policy.OutsideCage).stderrHas("Read-only").lacks("busy")
+	})
+}
+
 func TestLiveReportsAnOpenBeforeTheCoverIsBack(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.write(".env", "old")

@@ -1,0 +1,56 @@
+package netns
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"cagerun/policy"
+)
+
+// maxQuestions bounds what one run may ask its user. Further names are refused.
+const maxQuestions = 50
+
+// askedPorts are those that an answer can open: see lookupHint.
+var askedPorts = []uint16{80, 443, 22}
+
+// questions are the unlisted names that the user has been asked about, each once.
+type questions struct {
+	ask func(ctx context.Context, destination, process string) bool
+	// ceiling bounds what the user may allow.
+	ceiling *policy.Ceiling
+
+	mu       sync.Mutex
+	answered map[string]chan struct{}
+}
+
+// question asks about a name, and gives a channel that is closed once the scope
+// has the answer; nil if there is nobody to ask. No answer by the end of the run is a no.
+func (g *Gateway) question(f policy.Finding) <-chan struct{} {
+	q := &g.questions
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if answered, ok := q.answered[f.Target]; ok || q.ask == nil || len(q.answered) == maxQuestions {
+		return answered
+	}
+	text := strings.TrimPrefix(f.Hint, "--allow ")
+	destination, err := policy.ParseAllow(text)
+	if err != nil || destination.Name != f.Target || q.ceiling.AdmitDestinations([]policy.Destination{destination}) != nil {
+		return nil
+	}
+	if q.answered == nil {
+		q.answered = map[string]chan struct{}{}
+	}
+	answered := make(chan struct{})
+	q.answered[f.Target] = answered
+	g.flows.Go(func() {
+		defer close(answered)
+		if q.ask(g.ending, text, f.Process) {
+			g.scope.Grant(destination)
+			g.judge.Note(policy.Asked, text, f.Process)
+		} else {
+			g.judge.Find(f)
+		}
+	})
+	return answered
+}

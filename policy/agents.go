@@ -1,0 +1,90 @@
+package policy
+
+import (
+	_ "embed"
+	"errors"
+	"slices"
+	"strings"
+)
+
+//go:embed agents.yaml
+var agentProfiles string
+
+// agentNames spares other runs the parsing of agents.yaml.
+var agentNames = []string{"claude", "codex", "gemini"}
+
+// BuiltInConfig is the configuration of a user who has none.
+func BuiltInConfig(home string) *Config { return &Config{dir: home, home: home} }
+
+// agentSection gives the settings of a built-in agent profile.
+func agentSection(name, home string) (section, error) {
+	fields, err := readYAML([]byte(agentProfiles))
+	if err == nil {
+		fields, err = mapping(fields[0].value, "profiles")
+	}
+	if err != nil {
+		return section{}, err
+	}
+	s, err := parseSection(fields[slices.IndexFunc(fields, func(f field) bool { return f.key.Value == name })], true)
+	for i := range s.values {
+		s.values[i].value = strings.ReplaceAll(s.values[i].value, "{home}", home)
+	}
+	return s, err
+}
+
+// FirstFiles gives what a new folder of the lasting home starts with, by name.
+func FirstFiles(folder string) map[string]string {
+	switch folder {
+	case ".codex":
+		return map[string]string{"config.toml": codexConfig}
+	case ".gemini": // its check for updates reads ~/.npmrc and contacts npm
+		return map[string]string{"settings.json": `{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}` + "\n"}
+	}
+	return nil
+}
+
+const codexConfig = `# Written once by cagerun; yours to change.
+# Codex's own sandbox needs namespaces, which a cage refuses. The cage is the sandbox.
+sandbox_mode = "danger-full-access"
+# The rest would contact GitHub at every start.
+check_for_update_on_startup = false
+
+[features]
+plugins = false
+`
+
+func addLastingHome(p *Policy, name string) error {
+	name = strings.TrimSuffix(strings.TrimPrefix(name, "~/"), "/")
+	if name == "" || name == "." || name == ".." || name == "~" || strings.ContainsAny(name, "/\x00") {
+		return errors.New("give the name of one folder in the home, such as .aider")
+	}
+	if !slices.Contains(p.LastingHome, name) {
+		p.LastingHome = append(p.LastingHome, name)
+	}
+	return nil
+}
+
+func addOptionalSecret(p *Policy, text string) error {
+	grant, err := ParseSecret(text)
+	if err == nil && grant.File != "" {
+		err = errors.New("give NAME or NAME@HOST; use --secret for a file")
+	}
+	if err == nil {
+		p.OptionalSecrets = append(p.OptionalSecrets, text)
+	}
+	return err
+}
+
+// GrantSetSecrets grants those optional secrets that the caller has, and that
+// nothing else passes to the cage.
+func (p *Policy) GrantSetSecrets(environ []string) {
+	name := func(text string) string { return text[:strings.IndexAny(text+"@", "=@")] }
+	given := slices.Concat(p.Secrets, p.Env)
+	for _, text := range p.OptionalSecrets {
+		value, _ := Getenv(environ, name(text))
+		if strings.TrimSpace(value) != "" && !slices.ContainsFunc(given, func(other string) bool { return name(other) == name(text) }) {
+			p.Secrets = append(p.Secrets, text)
+		}
+	}
+	p.OptionalSecrets = nil
+}
