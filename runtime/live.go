@@ -263,6 +263,14 @@ func (l *live) connect(c *seccomp.Call) seccomp.Answer {
 	}}
 }
 
+// pause is for a cage that has been stopped. resume must come before it goes on.
+func (l *live) pause() (resume func()) {
+	if l == nil || l.guard == nil {
+		return func() {}
+	}
+	return l.guard.Pause()
+}
+
 // contested is closed when the command must be halted, and nil once it has been.
 func (l *live) contested() <-chan struct{} {
 	if l == nil || l.guard == nil || l.run.ending.limit != "" {

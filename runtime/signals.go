@@ -52,7 +52,9 @@ func (r *run) suspend() {
 	}
 	r.suspending = false
 	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGSTOP)))
+	resume := r.live.pause()
 	r.stdio.terminal.released(stopSelf)
+	resume()
 	r.stdio.terminal.resize()
 	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGCONT)))
 }

@@ -70,7 +70,6 @@ func (r *run) start() (err error) {
 // plan decides what the cage holds and what runs in it.
 func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	pol := &r.Policy
-	pol.GrantSetSecrets(r.Environ)
 	plan, err := rootfs.NewPlan(rootfs.Caller{
 		UID: r.id.UID, GID: r.id.GID, Home: r.Home, Cwd: r.Dir, Environ: r.Environ, Own: []string{r.StateDir, r.ConfigDir}, Base: r.root(),
 	}, pol)

@@ -29,9 +29,9 @@ type Live struct {
 
 	mu sync.Mutex
 	*sentry
-	stopped, halted bool
-	timer           *time.Timer // nil unless a sweep is due
-	pause           time.Duration
+	stopped, halted, paused bool
+	timer                   *time.Timer // nil unless a sweep is due
+	pause                   time.Duration
 
 	pins, anchors map[string]*pin
 	// exposed are the hidden files that were just without cover, with the opens
@@ -121,6 +121,19 @@ func (l *Live) stopLocked() {
 	}
 }
 
+// Pause holds the guard while the command is stopped, as by Ctrl-Z. resume pins
+// what the user has saved meanwhile, and counts no open against the command.
+func (l *Live) Pause() (resume func()) {
+	l.mu.Lock()
+	l.land(func(f *flight) bool { return f.Finished() })
+	l.paused = true
+	return func() {
+		l.drain()
+		l.paused = false
+		l.mu.Unlock()
+	}
+}
+
 // must halts the command after an error: a tree that is not guarded is not safe.
 func (l *Live) must(err error) {
 	if err != nil && !missing(err) {
@@ -180,6 +193,9 @@ func (l *Live) heard(e event) {
 		return
 	case e.mask&departures != 0:
 		l.lose(e.path, e.mask&unix.IN_ISDIR != 0)
+		if l.madeByCommand(e.path) && !l.coming(e.path) && !lstat(e.path).exists() {
+			l.must(l.release(e.path)) // or a day's temporary files would add up
+		}
 		return
 	case e.mask&arrivals == 0:
 		l.edited(e.path)
@@ -310,7 +326,7 @@ func (l *Live) sweep(last bool) (young bool) {
 			young = true
 			continue
 		}
-		coming := slices.ContainsFunc(l.flights, func(f *flight) bool { return f.To == path })
+		coming := l.coming(path)
 		if l.claimed(path) {
 			l.must(l.judgeClaim(path, last, coming))
 		}
@@ -319,6 +335,13 @@ func (l *Live) sweep(last bool) (young bool) {
 		}
 	}
 	return young
+}
+
+// coming reports whether a call that is under way may yet make something at a path.
+func (l *Live) coming(path string) bool {
+	return slices.ContainsFunc(l.flights, func(f *flight) bool {
+		return f.To == path || f.Way == Renames && f.To != "" && policy.Within(path, f.To)
+	})
 }
 
 func (l *Live) judgeClaim(path string, last, coming bool) error {

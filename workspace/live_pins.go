@@ -236,7 +236,7 @@ func (l *Live) lose(path string, dir bool) {
 func (l *Live) opened(e event) {
 	allowed, ok := l.exposed[e.path]
 	switch {
-	case !ok:
+	case !ok || l.paused:
 	case allowed > 0 && e.mask&unix.IN_OPEN != 0:
 		l.exposed[e.path]--
 	default:

@@ -17,16 +17,7 @@ func init() { topics["workspace"] = workspace }
 func workspace(b *bench) {
 	empty, large := b.user(), b.user()
 	files := b.scale(100_000)
-	large.fillProject(files)
-	rules := "protect:\n"
-	for i := range 15 {
-		rules += fmt.Sprintf("  - glob: \"**/part%d/*.sql\"\n", i)
-	}
-	large.write(".cage.yaml", rules)
-	// The index lists them all, but one blob will do: nothing here reads it.
-	large.run("sh", "-ec", `blob=$(git hash-object -w README.md); find src -type f | sed "s/^/100644 $blob\t/" | git update-index --index-info
-		git add .cage.yaml; git -c gc.auto=0 commit -qm files`)
-	large.write(".env", "TOKEN=made-up\n")
+	large.fillRepository(files)
 	first := func() time.Duration {
 		check(os.RemoveAll(large.path("~/.local/state/cagerun/scans")))
 		return large.caged("true")()
@@ -61,6 +52,20 @@ print(time.time_ns())`, files))
 		return took
 	}
 	b.within(fmt.Sprintf("applying %d new small files", files), b.race(5, apply)[0], time.Second)
+}
+
+// fillRepository makes a large project with 15 globs and a secret file.
+func (s *site) fillRepository(files int) {
+	s.fillProject(files)
+	rules := "protect:\n"
+	for i := range 15 {
+		rules += fmt.Sprintf("  - glob: \"**/part%d/*.sql\"\n", i)
+	}
+	s.write(".cage.yaml", rules)
+	// The index lists them all, but one blob will do: nothing here reads it.
+	s.run("sh", "-ec", `blob=$(git hash-object -w README.md); find src -type f | sed "s/^/100644 $blob\t/" | git update-index --index-info
+		git add .cage.yaml; git -c gc.auto=0 commit -qm files`)
+	s.write(".env", "TOKEN=made-up\n")
 }
 
 // fillProject writes source files, 15 to a folder as in the Linux kernel.

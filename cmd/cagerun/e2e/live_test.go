@@ -294,6 +294,70 @@ func TestLiveReportsAnOpenBeforeTheCoverIsBack(t *testing.T) {
 	})
 }
 
+func TestLiveFollowsTheUsersRenamesAndCheckouts(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		liveProject(h)
+		h.setenv("XDG_STATE_HOME", h.mkdir("~/other-drive"))
+		h.needPrivilege()
+		check(t, h.Do(func() error {
+			return syscall.Mount("state", h.path("~/other-drive"), "tmpfs", 0, fmt.Sprintf("uid=%d,mode=700", h.UID))
+		}))
+		s := h.liveShell()
+		h.must("sh", "-ec", "mv api web; rm -r .github db; git checkout -q .github db; git remote add origin https://ada:"+canary+"@git.example.test/")
+		s.want("touch src/a; git remote get-url origin", "https://git.example.test/\n")
+		s.do("cat web/.env; mv web node_modules; echo x >.github/workflows/ci.yml; rm -r db/migrations; echo NEW=1 >.env; echo b >src/a; rm db/seed")
+		h.waitUntilGone(".env")
+		s.end().status(3).finding(policy.CIConfig, ".github/workflows/ci.yml")
+		h.cagerun("diff", "last").status(0).stdoutHas("+NEW=1\n", "-a\n")
+		h.cagerun("undo", "last").status(0)
+		h.native("git", "status", "--short").prints(" D api/main\n?? web/\n")
+	})
+}
+
+func TestLiveSurvivesAFloodOfEvents(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.write(".cage.yaml", "")
+		s := h.liveShell()
+		s.signal(syscall.SIGSTOP)
+		h.must("python3", "-c", `for i in range(int(open("/proc/sys/fs/inotify/max_queued_events").read()) + 9): open("ab"[i % 2], "w").close()`)
+		h.write("new/.env", canary)
+		h.saveByRename(".cage.yaml", "# mine\n")
+		s.signal(syscall.SIGCONT)
+		s.do("touch a; cat new/.env; echo x >.cage.yaml")
+		s.end().blocked(policy.CageConfig)
+		h.wantFile(".cage.yaml", "# mine\n")
+	})
+}
+
+func TestLiveSaysWhenTheWatchLimitIsTooLow(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		// The limit is that of a user namespace of the test's own.
+		h.native("unshare", "--map-current-user", "--keep-caps", "sh", "-c", `echo 3 >/proc/sys/user/max_inotify_watches && exec "$0" --live -- touch ran`, h.Binary).
+			status(125).stderrHas("sudo sysctl fs.inotify.max_user_watches=")
+		h.wantAbsent("ran")
+	})
+}
+
+func TestLiveLetsTheUserEditASecretWhileSuspended(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.write(".env", "old")
+		shell := h.startPTY(h.command("bash", "--norc"))
+		shell.send(h.Binary + " --live -- sh -c 'echo $((6 * 7)); read line'\n")
+		shell.expect("42")
+		shell.send("\x1a")
+		shell.expect("Stopped")
+		h.saveByRename(".env", "new")
+		h.wantFile(".env", "new")
+		shell.send("fg\n")
+		shell.expect("read line")
+		shell.send("\n")
+		shell.expect("cagerun: ")
+		if stamp := shell.expect(" "); stamp != "PASSED" {
+			shell.result().fatalf("stamped %s", stamp)
+		}
+	})
+}
+
 func TestLiveSecretStaysHiddenInTheNextRun(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		liveProject(h)
