@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -28,19 +27,10 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
-// binary puts cagerun where every identity can run it. Another process writes
-// the file: one forked while this process held it open would cause ETXTBSY.
+// binary puts cagerun where every identity can run it.
 var binary = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(suiteDir, "bin", "cagerun")
-	cmd := exec.Command("go", "build", "-tags", "seccomp runc_nocriu netgo osusergo",
-		"-ldflags", "-linkmode external -extldflags -static", "-o", path, "cagerun/cmd/cagerun")
-	if given := os.Getenv("CAGERUN_TEST_BINARY"); given != "" {
-		cmd = exec.Command("install", "-D", given, path)
-	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", cmd, err, out)
-	}
-	return path, nil
+	return path, testenv.InstallBinary(path)
 })
 
 // A cast chooses among the identities. Started by an ordinary user there is

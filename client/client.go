@@ -1,0 +1,142 @@
+// Package client runs commands in cagerun's cages from a Go program. It only
+// drives the binary, which alone decides and enforces, so it needs no cgo.
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"cagerun/receipt"
+)
+
+// stopGrace is the time that a cancelled command gets between SIGTERM and SIGKILL.
+const stopGrace = 5 * time.Second
+
+// A Client runs commands. The zero value uses the cagerun on the PATH, and is
+// safe for concurrent use.
+type Client struct {
+	// Binary is cagerun's path or name.
+	Binary string
+	// Service runs commands through the user's service.
+	Service bool
+	// Environ is the environment of cagerun itself; nil is this process's. A cage
+	// gets only cagerun's allow list of it, and Scope.Env.
+	Environ []string
+}
+
+// A Command is what to run. Nil streams are empty or discarded.
+type Command struct {
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// An Error says why there is no receipt.
+type Error struct {
+	// Status is 2 for a bad scope, 125 if the cage could not be built, and -1 if cagerun was killed.
+	Status int
+	// Message is the end of what cagerun wrote to stderr.
+	Message string
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("cagerun ended with status %d and no receipt: %q", e.Status, e.Message)
+}
+
+// Run runs a command within scope. A command that fails, or is HELD or BLOCKED,
+// is no error: read the receipt's Stamp and Exit. Cancelling ctx ends the
+// command; Run then returns ctx's error, with the receipt if one was written.
+func (c *Client) Run(ctx context.Context, scope Scope, command Command) (*receipt.Receipt, error) {
+	if len(command.Args) == 0 {
+		return nil, errors.New("give a command to run")
+	}
+	return c.call(ctx, scope.Workspace, nil, slices.Concat(scope.flags(command.Args[0]), []string{"--"}, command.Args), command)
+}
+
+// Vet judges a python, javascript or shell snippet under the snippet profile.
+func (c *Client) Vet(ctx context.Context, language, source string) (*receipt.Receipt, error) {
+	return c.call(ctx, "", []string{"vet"}, []string{"--language=" + language, "-"}, Command{Stdin: strings.NewReader(source)})
+}
+
+// call takes the receipt from a file that the cage cannot see: the command can
+// write what it likes to both streams, and choose its exit status.
+func (c *Client) call(ctx context.Context, dir string, subcommand, args []string, streams Command) (*receipt.Receipt, error) {
+	private, err := os.MkdirTemp("", "cagerun-client-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(private) //nolint:errcheck // it holds only a copy of the receipt
+	file, err := filepath.Abs(filepath.Join(private, "receipt.json"))
+	if err != nil {
+		return nil, err
+	}
+	flags := []string{"--no-config", "--quiet", "--receipt", file}
+	if c.Service {
+		flags = append(flags, "--service")
+	}
+	cmd := exec.CommandContext(ctx, cmp.Or(c.Binary, "cagerun"), slices.Concat(subcommand, flags, args)...)
+	if cmd.Err == nil { // a relative path would start at dir, among the files of unreviewed code
+		cmd.Path, cmd.Err = filepath.Abs(cmd.Path)
+	}
+	message := &tail{also: streams.Stderr}
+	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, c.Environ, streams.Stdin, streams.Stdout, message
+	if sameWriter(streams.Stdout, streams.Stderr) {
+		cmd.Stdout = message // one pipe, so that the writer has one caller
+	}
+	// With no terminal cagerun asks nothing; and the cage dies with this process.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopGrace
+	runtime.LockOSThread() // Pdeathsig follows the thread
+	defer runtime.UnlockOSThread()
+	runErr := cmd.Run()
+	if cmd.ProcessState == nil {
+		return nil, fmt.Errorf("start cagerun: %w", runErr)
+	}
+
+	data, err := os.ReadFile(file)
+	if err != nil || !cmd.ProcessState.Exited() {
+		return nil, cmp.Or[error](ctx.Err(), &Error{cmd.ProcessState.ExitCode(), string(bytes.TrimSpace(message.last))})
+	}
+	r := new(receipt.Receipt)
+	if err := json.Unmarshal(data, r); err != nil {
+		return nil, fmt.Errorf("read the receipt: %w", err)
+	}
+	if _, own := errors.AsType[*exec.ExitError](runErr); own || errors.Is(runErr, exec.ErrWaitDelay) {
+		runErr = nil
+	}
+	return r, cmp.Or(ctx.Err(), runErr)
+}
+
+func sameWriter(a, b io.Writer) bool {
+	return a != nil && reflect.ValueOf(a).Comparable() && a == b
+}
+
+// A tail passes a stream on, and keeps its end.
+type tail struct {
+	also io.Writer
+	last []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	const keep = 4096
+	t.last = append(t.last, p[max(0, len(p)-keep):]...)
+	t.last = t.last[max(0, len(t.last)-keep):]
+	if t.also == nil {
+		return len(p), nil
+	}
+	return t.also.Write(p)
+}

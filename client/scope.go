@@ -1,0 +1,70 @@
+package client
+
+import (
+	"strconv"
+	"time"
+)
+
+// A Scope is all that a command may do. The zero value lets it run its own
+// program in an empty workspace, with no files of the user's and no network.
+// The user's config.yaml adds nothing. Values are spelt as for cagerun's flags.
+type Scope struct {
+	// Workspace is the folder to run in. The cage sees its whole git work tree,
+	// and changes reach that by the run's stamp.
+	Workspace string
+	// Read and Write are further paths.
+	Read, Write []string
+	// Commands are the programs that the command may start. AnyCommand lifts the restriction.
+	Commands   []string
+	AnyCommand bool
+	// Hosts are destinations, such as "api.example.com" or the preset "npm".
+	Hosts []string
+	// Env holds NAME or NAME=VALUE. Other users can see a VALUE in the process list.
+	Env []string
+	// Secrets holds NAME, NAME=@FILE or NAME@HOST.
+	Secrets []string
+
+	// Zero leaves a limit at cagerun's default. Memory and Disk are in bytes.
+	Timeout            time.Duration
+	Memory, Disk, Pids int64
+
+	// Hold keeps changes waiting for "cagerun approve", even when PASSED.
+	Hold bool
+	// Baseline is the id or file of a receipt that the run must not go beyond.
+	Baseline string
+}
+
+func (s *Scope) flags(program string) []string {
+	var flags []string
+	add := func(name string, values ...string) {
+		for _, value := range values {
+			flags = append(flags, "--"+name+"="+value)
+		}
+	}
+	limit := func(name string, n int64) {
+		if n != 0 {
+			add(name, strconv.FormatInt(n, 10))
+		}
+	}
+	add("scratch", strconv.FormatBool(s.Workspace == ""))
+	add("allow-read", s.Read...)
+	add("allow-write", s.Write...)
+	if !s.AnyCommand {
+		add("allow-command", program)
+		add("allow-command", s.Commands...)
+	}
+	add("allow", s.Hosts...)
+	add("env", s.Env...)
+	add("secret", s.Secrets...)
+	if s.Timeout != 0 {
+		add("timeout", s.Timeout.String())
+	}
+	limit("memory", s.Memory)
+	limit("disk", s.Disk)
+	limit("pids", s.Pids)
+	add("hold", strconv.FormatBool(s.Hold))
+	if s.Baseline != "" {
+		add("baseline", s.Baseline)
+	}
+	return flags
+}
