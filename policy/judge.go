@@ -114,6 +114,13 @@ func NewJudge(profile string, onNew func(Finding)) *Judge {
 	return &Judge{profile: profile, onNew: onNew, perRule: map[Rule]int{}}
 }
 
+// Notify replaces onNew, for the findings from now on.
+func (j *Judge) Notify(onNew func(Finding)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.onNew = onNew
+}
+
 // Find records a finding. The judge sets its stamp and count.
 func (j *Judge) Find(f Finding) {
 	f.Stamp, f.Count = f.Rule.Stamp(j.profile), 0

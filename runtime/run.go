@@ -139,8 +139,9 @@ func newRun(req *Request) (*run, error) {
 	}
 	r := &run{Request: req, id: id, receipt: receipt.New(receipt.KindRun, time.Now()), limits: limits.For(&req.Policy), uncovered: make(chan struct{}, 1)}
 	if r.judge = req.Judge; r.judge == nil {
-		r.judge = policy.NewJudge(req.Policy.Profile, func(f policy.Finding) { r.journal.finding(f) })
+		r.judge = policy.NewJudge(req.Policy.Profile, nil)
 	}
+	r.judge.Notify(func(f policy.Finding) { r.journal.finding(f) })
 	return r, nil
 }
 
