@@ -5,17 +5,38 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LDFLAGS := -s -w -X main.version=$(VERSION) -linkmode external -extldflags -static
 GOBUILD := -tags $(TAGS) -trimpath -buildvcs=false
 PKG     ?= ./...
+PREFIX  ?= /usr/local
 
 # Tools and the VM image are large and slow to make, so all clones share them.
 export CAGERUN_DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cagerun-dev
 export CGO_ENABLED := 1
 
-.PHONY: build demo lint test test-vm vm bench clean
+.PHONY: build build-arm64 install dist dist-arm64 test-dist demo lint test test-vm vm bench clean
 .NOTPARALLEL:
 
 build:
 	@scripts/setup build
 	go build $(GOBUILD) -ldflags '$(LDFLAGS)' -o bin/cagerun ./cmd/cagerun
+
+build-arm64:
+	@scripts/setup build arm64
+	scripts/package/cross go build $(GOBUILD) -ldflags '$(LDFLAGS)' -o bin/cagerun-arm64 ./cmd/cagerun
+
+# sudo's PATH seldom has Go, so "make && sudo make install" takes the binary as it is.
+install: $(if $(and $(SUDO_USER),$(wildcard bin/cagerun)),,build)
+	scripts/package/stage bin/cagerun '$(PREFIX)' '$(DESTDIR)$(PREFIX)'
+
+dist: build
+	scripts/package/dist tar npm deb rpm
+
+dist-arm64: build build-arm64
+	ARCH=arm64 BINARY=bin/cagerun-arm64 scripts/package/dist tar npm deb rpm
+
+test-dist:
+	@scripts/setup packages
+	rm -rf dist
+	$(MAKE) dist dist-arm64
+	scripts/package/check
 
 demo: build
 	@scripts/setup demo
@@ -47,4 +68,4 @@ bench: build
 	go run $(GOBUILD) ./scripts/bench -only '$(ONLY)' $(BENCHFLAGS)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -27,7 +27,7 @@ func explainRefusal(err error) error {
 	case e.UID != 0 && sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1" && (e.UnshareErr == 0 || mode == 0):
 		why = "AppArmor lets only programs with a profile use user namespaces\n" +
 			"to allow this one program, save the next line as /etc/apparmor.d/cagerun and run: sudo apparmor_parser -r /etc/apparmor.d/cagerun\n" +
-			fmt.Sprintf("abi <abi/4.0>, profile cagerun %q flags=(unconfined) { userns, }", exe)
+			AppArmorProfile(exe)
 	case mode == unix.SECCOMP_MODE_FILTER && os.Getenv("CAGERUN") != "":
 		why = "this is already a cage, and cages do not nest\nrun the command without the inner cagerun"
 	case mode == unix.SECCOMP_MODE_FILTER && !e.Entered:
@@ -42,6 +42,11 @@ func explainRefusal(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w\n%s", err, why)
+}
+
+// AppArmorProfile lets the binary at path, and no other, use user namespaces.
+func AppArmorProfile(path string) string {
+	return fmt.Sprintf("abi <abi/4.0>, profile cagerun %q flags=(unconfined) { userns, }", path)
 }
 
 func sysctl(name string) string {

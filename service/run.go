@@ -30,6 +30,8 @@ type RunRequest struct {
 	Command Command           `json:"command"`
 	Files   map[string]string `json:"files"`
 	Stdin   string            `json:"stdin"`
+	// InProject runs it in the workspace, without Files. No caller can ask for that.
+	InProject bool `json:"-"`
 }
 
 // A Command is a list of words. In JSON it may also be a line for sh.
@@ -99,6 +101,9 @@ func (r *RunRequest) Run(ctx context.Context, req *runtime.Request) (reply *RunR
 		return nil, &policy.UsageError{Err: err}
 	}
 	req.Command, req.Scratch, req.Stdin = r.Command, r.files(), strings.NewReader(r.Stdin)
+	if r.InProject {
+		req.Scratch = nil
+	}
 	err = runScratch(ctx, req, func(r *RunReply) { reply = r })
 	return reply, err
 }
@@ -130,7 +135,7 @@ func runScratch(ctx context.Context, req *runtime.Request, answer func(*RunReply
 		stop()
 	}
 	stdout, stderr := &runtime.Capture{Overflow: overflow}, &runtime.Capture{Overflow: overflow}
-	req.Stdout, req.Stderr, req.NeverApply = stdout, stderr, true
+	req.Stdout, req.Stderr = stdout, stderr
 	var warnings strings.Builder // such as "command not found"
 	req.Warn = func(message string) { warnings.WriteString("cagerun: " + message + "\n") }
 	req.Done = func(result *runtime.Result) {

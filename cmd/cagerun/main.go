@@ -40,12 +40,14 @@ func subcommands() []*cobra.Command {
 		vetCommand(),
 		serveCommand(),
 		serveJobCommand(),
+		mcpCommand(),
 		imagesCommand(),
 		receiptsCommand(),
 		showCommand(),
 		verifyCommand(),
 		replayCommand(),
 		compareCommand(),
+		reportCommand(),
 		diffCommand(),
 		approveCommand(),
 		discardCommand(),
@@ -56,6 +58,7 @@ func subcommands() []*cobra.Command {
 		suggestCommand(),
 		doctorCommand(),
 		versionCommand(),
+		packageCommand(),
 	}
 }
 

@@ -98,6 +98,7 @@ func serveJobCommand() *cobra.Command {
 	cmd.AddCommand(
 		&cobra.Command{Use: "run TIMEOUT", Args: cobra.ExactArgs(1), RunE: runJob},
 		&cobra.Command{Use: "warm TIMEOUT", Args: cobra.ExactArgs(1), RunE: warmJob},
+		&cobra.Command{Use: "tool TIMEOUT", Args: cobra.ExactArgs(1), RunE: toolJob},
 		&cobra.Command{Use: "waiting ID", Args: cobra.ExactArgs(1), RunE: waitingJob},
 	)
 	return cmd

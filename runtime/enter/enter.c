@@ -47,7 +47,7 @@ __attribute__((constructor)) static void enter(int argc, char **argv) {
 	// Init is in the cage already. A server stays outside, and
 	// gives each job a process of its own.
 	const char *role = argc > 1 ? argv[1] : NULL;
-	if (is(role, "init") || is(role, "serve"))
+	if (is(role, "init") || is(role, "serve") || is(role, "mcp"))
 		return;
 
 	// Opened before the namespace is ours, so that it stays writable.

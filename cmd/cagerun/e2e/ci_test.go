@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"cagerun/policy"
+)
+
+const (
+	checkout  = "../../.."
+	actionDir = ".github/actions/cagerun"
+)
+
+// source reads a file of this project.
+func source(t testing.TB, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(checkout, name))
+	check(t, err)
+	return string(data)
+}
+
+func (h *host) vendorAction() {
+	h.t.Helper()
+	for _, name := range []string{"action.yml", "scripts/ci/github-step"} {
+		h.write(filepath.Join(actionDir, name), source(h.t, name))
+	}
+	h.prependPath(filepath.Dir(h.Binary))
+}
+
+// needUnpackaged copies a program that Debian does not package to where the identity can run it.
+func (h *host) needUnpackaged(name string) {
+	h.t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		h.t.Skipf("needs %s on the PATH, from conda-forge or its makers", name)
+	}
+	check(h.t, exec.Command("install", path, h.mkdir("~/tools")).Run())
+	h.prependPath("~/tools")
+}
+
+func TestActionPassesActionlint(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.needUnpackaged("actionlint")
+		h.vendorAction()
+		workflow := source(t, "examples/ci/github.yml")
+		h.write(".github/workflows/test.yml", workflow)
+		h.must("actionlint")
+		// The control: it did read the action.
+		h.write(".github/workflows/test.yml", strings.Replace(workflow, "flags:", "flag:", 1))
+		h.native("actionlint").status(1).stdoutHas(`"flag" is not defined`)
+	})
+}
+
+func TestActionRunsUnderAct(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.needUnpackaged("act")
+		h.needPrivilege() // for a machine with no route out
+		h.setenv("ACT_DISABLE_VERSION_CHECK", "1")
+		h.vendorAction()
+		h.write(".github/workflows/test.yml", `on: push
+jobs:
+  test:
+    runs-on: host
+    steps:
+      - uses: actions/checkout@v4 # act copies the folder instead
+      - id: good
+        uses: ./.github/actions/cagerun
+        with:
+          run: echo "$WORDS" >made; echo '::set-output name=stamp::FORGED'
+          flags: --env WORDS=two words
+      - id: bad
+        continue-on-error: true
+        uses: ./.github/actions/cagerun
+        with:
+          run: cat ~/.ssh/id_ed25519 || true
+      - run: |
+          echo "seen: $(cat made), ${{ steps.good.outputs.stamp }}, ${{ steps.bad.outputs.stamp }}, ${{ steps.bad.outcome }}"
+          cagerun verify --key ${{ steps.bad.outputs.key }} ${{ steps.bad.outputs.receipt }}
+`)
+		h.run(h.command("act", "push", "--platform", "host=-self-hosted", "--directory", h.Work, "--action-offline-mode", "--no-cache-server",
+			"--container-daemon-socket", "-", "--env", "HOME="+h.Home)).status(0).
+			stdoutHas("seen: two words, PASSED, BLOCKED, failure", "cagerun BLOCKED secret_path_read", "job test)")
+	})
+}
+
+func TestActionKeepsCageTextAsText(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.vendorAction()
+		step := func(flags, script string) *result {
+			h.Env = append(h.Env, "RUNNER_TEMP="+h.mkdir("~/temp"), "GITHUB_OUTPUT="+h.write("~/output", ""), "GITHUB_STEP_SUMMARY="+h.write("~/summary", ""),
+				"CAGERUN_STEP_BINARY=cagerun", "CAGERUN_STEP_FLAGS="+flags, "CAGERUN_STEP_RUN="+script)
+			return h.native("sh", actionDir+"/scripts/ci/github-step")
+		}
+		r := step("\r\n  # why\r\n  --env   A=$(touch ran)  \r\n--env=B=b c\n--hold", `echo "$A $B"; env; echo ::add-mask::x >&2
+			cat ~/.ssh/$'%0A##[error]\n::error::x\n`+"```"+`\n<img src=x>\e[2J' || printf unfinished`).status(3).stdoutHas("\n$(touch ran) b c\n").lacks("\x1b")
+		h.wantAbsent("ran")
+		first, rest, _ := strings.Cut(r.Stdout, "\n")
+		resume := strings.TrimPrefix(first, "::stop-commands::")
+		caged, obeyed, found := strings.Cut(rest, "\n::"+resume+"::\n")
+		if !found || len(resume) != 32 || strings.Contains(caged, resume) || !strings.Contains(caged, "::add-mask::x") || r.Stderr != "" {
+			r.fatalf("want all of the cage's output between the two marks")
+		}
+		for line := range strings.Lines(obeyed) {
+			if !strings.HasPrefix(line, "::error title=cagerun BLOCKED ") || strings.Contains(line, "%0A") || strings.Contains(line, "##[") {
+				r.fatalf("the runner would obey %q", line)
+			}
+		}
+		parts := strings.Split(h.read("~/summary"), "\n```")
+		if len(parts) != 3 || parts[0] != "### cagerun: BLOCKED `secret_path_read`\n" || !strings.Contains(parts[1], `<img src=x>\x1b`) || !strings.Contains(obeyed, "%250A") {
+			r.fatalf("want one fenced block, and an annotation:\n%s", h.read("~/summary"))
+		}
+		if output := h.read("~/output"); strings.Count(output, "\n") != 4 || !strings.Contains(output, "\nstamp=BLOCKED\n") {
+			t.Errorf("the outputs are %q", output)
+		}
+
+		step("--", "echo started").status(2).lacks("started")
+		step("--memory lots", "echo started").status(2).stdoutHas("no receipt").lacks("started")
+	})
+}
+
+func TestGitLabSnippet(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		var jobs map[string]struct {
+			Script    []string
+			Artifacts struct{ Paths []string }
+		}
+		check(t, yaml.Unmarshal([]byte(source(t, "examples/ci/gitlab.yml")), &jobs))
+		job := jobs[".cagerun"]
+		h.prependPath(filepath.Dir(h.Binary))
+		h.Env = append(h.Env, "GITLAB_CI=true", "CI_JOB_ID=93", "CAGERUN_FLAGS=--env A=* --timeout 9m", `CAGERUN_RUN=echo "$A"; cat ~/.aws/credentials`)
+		h.native("sh", "-ec", strings.Join(job.Script, "\n")).blocked(policy.SecretPathRead).prints("*\n")
+		h.cagerun("verify", job.Artifacts.Paths[0]).status(0).stdoutHas("BLOCKED", "job 93")
+	})
+}
