@@ -100,7 +100,7 @@ func (s *Session) clone(ctx context.Context, target string) (dir, origin string,
 		}
 	}
 	if err != nil {
-		return "", "", fmt.Errorf("clone %s: %w", r.origin, err)
+		return "", "", fmt.Errorf("clone %s, with access to %s alone: %w", r.origin, r.host, err)
 	}
 	return dir, r.origin, nil
 }

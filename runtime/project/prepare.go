@@ -62,7 +62,11 @@ func (p *Project) Prepare(ctx context.Context, pol policy.Policy, c Choices) (*r
 	if len(p.Command) == 0 && line != "" {
 		on += ": " + line
 	}
-	p.Say(kind.String() + " on " + on)
+	if kind.Runtime == none {
+		p.Say("nothing to install; running on " + on)
+	} else {
+		p.Say(kind.String() + " on " + on)
+	}
 	if l := kind.language; l != nil && l.writes != "" && pol.Output != "" && !p.has(l.writes) {
 		p.Warn("there is no " + l.writes + ", and under --output none can be written; if that fails the command, run once without --output")
 	}

@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	goruntime "runtime"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"cagerun/policy"
@@ -112,8 +113,10 @@ func (s *Session) run(ctx context.Context, st step) error {
 	}
 	interrupts := make(chan os.Signal, 1)
 	signal.Notify(interrupts, syscall.SIGINT, syscall.SIGTERM)
+	var interrupted atomic.Bool
 	go func() {
 		for sig := range interrupts {
+			interrupted.Store(true)
 			_ = cmd.Process.Signal(sig) // it may have ended
 		}
 	}()
@@ -131,6 +134,8 @@ func (s *Session) run(ctx context.Context, st step) error {
 		return errors.New(o.Failure)
 	case !o.Clean:
 		return &StepError{o.Receipt, o.Status, true}
+	case interrupted.Load(): // it may have caught the signal and exited 0, half done
+		return errors.New("it was interrupted")
 	case o.Own != 0:
 		return &StepError{o.Receipt, o.Own, false}
 	}

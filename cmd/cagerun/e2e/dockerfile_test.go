@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -86,6 +87,12 @@ func TestDockerfileStepsAreCages(t *testing.T) {
 		build("RUN sleep 60", "--timeout", "200ms").stamped(policy.Held, policy.TimeLimit).status(124)
 		build("RUN dd bs=1M count=30 </dev/zero >/big && sleep 9", "--disk", "10m").held(policy.DiskLimit)
 		build("RUN echo ran\nRUN exit 9").status(125).stderrHas("line 3: RUN", "status 9")
+		h.write("Dockerfile", from+"RUN trap 'exit 0' TERM; echo up; sleep 60 & wait\nCMD echo ran")
+		cmd := h.command("sh", "-c", `exec "$0" run 2>&1`, h.Binary)
+		interrupted := h.start(cmd)
+		interrupted.expect("\nup\n")
+		interrupted.signal(syscall.SIGTERM)
+		interrupted.wait().status(125).stdoutHas("interrupted").lacks("\nran")
 		build("RUN echo never\nONBUILD RUN true").status(2).stderrHas("line 3: ONBUILD", "not supported").lacks("never")
 
 		build("RUN rm -r /old /replaced && mkdir /replaced /data && cd /data && echo a >a && ln a b && chmod 4755 a && mkfifo fifo && ln -s / up\n" +
