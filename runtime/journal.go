@@ -34,6 +34,7 @@ const (
 	activeDir      = "active"
 	spentDir       = "spent"
 	journalName    = "journal"
+	pausedName     = "paused"
 	journalVersion = 1
 )
 
@@ -71,6 +72,16 @@ func lockJournal(dir string, flags int) (*journal, error) {
 		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
 	}
 	return &journal{dir: dir, lock: lock}, nil
+}
+
+// pause records the cgroups of a cage that waits for its command, so that they
+// are removed if it is killed there.
+func (j *journal) pause(cgroups []string) error {
+	head, err := json.Marshal(journalHead{Version: journalVersion, Cgroups: cgroups})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(j.dir, pausedName), head, 0o600)
 }
 
 // begin records that the command is about to start.
@@ -141,6 +152,10 @@ func (r *run) recoverCrashed(log *receipt.Log) {
 func (r *run) recoverRun(log *receipt.Log, j *journal) error {
 	file, err := os.Open(filepath.Join(j.dir, journalName))
 	if err != nil {
+		var paused journalHead
+		if data, err := os.ReadFile(filepath.Join(j.dir, pausedName)); err == nil && json.Unmarshal(data, &paused) == nil {
+			limits.Remove(r.id.cgroupFS(), paused.Cgroups)
+		}
 		return nil //nolint:nilerr // the command never started
 	}
 	defer file.Close()

@@ -20,6 +20,9 @@ func (r *run) resume(plan *rootfs.Plan, command *wire.Command) (err error) {
 	if r.Await == nil {
 		return nil
 	}
+	if err := r.journal.pause(r.group().Folders()); err != nil {
+		return err
+	}
 	if r.Command, r.Scratch, err = r.Await(); err != nil {
 		return err
 	}

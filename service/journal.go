@@ -36,7 +36,7 @@ func BecomeJob() bool {
 	if !isJob {
 		return false
 	}
-	_ = os.Unsetenv(jobVariable) // cannot fail
+	_ = os.Unsetenv(jobVariable) //nolint:forbidigo // a step that this job starts has no entryFD
 	if mask, err := strconv.Atoi(umask); err == nil {
 		syscall.Umask(mask)
 	}

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"cagerun/policy"
+	"cagerun/receipt"
 	"cagerun/runtime"
 )
 
@@ -96,6 +97,15 @@ func (s *Session) stepPolicy(allow ...string) policy.Policy {
 	return p
 }
 
+// announce passes on the receipt of a step as this process's own.
+func (s *Session) announce(id string) {
+	if receipt.Appended != nil && id != "" {
+		if logged, err := receipt.At(s.StateDir).Lookup(id); err == nil {
+			receipt.Appended(logged)
+		}
+	}
+}
+
 func (s *Session) run(ctx context.Context, st step) error {
 	request, err := json.Marshal(st)
 	if err != nil {
@@ -125,6 +135,7 @@ func (s *Session) run(ctx context.Context, st step) error {
 	close(interrupts)
 
 	var o outcome
+	defer func() { s.announce(o.Receipt) }()
 	switch {
 	case json.Unmarshal(answer.Bytes(), &o) != nil:
 		return fmt.Errorf("its cage ended without a receipt: %w", err)

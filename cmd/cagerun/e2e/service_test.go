@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	"cagerun/policy"
 	"cagerun/receipt"
 )
@@ -109,6 +111,9 @@ func TestServiceJobDiesWithEitherEnd(t *testing.T) {
 		p.signal(syscall.SIGKILL)
 		p.wait()
 		p = job()
+		h.awaitMetric("cagerun_warm_cages 2")
+		cages, err := os.ReadDir(h.path("~/.local/state/cagerun/active"))
+		check(t, err)
 		s.signal(syscall.SIGKILL)
 		p.wait().status(125).stderrHas("the service ended during the job")
 		h.wantAbsent("made")
@@ -119,6 +124,9 @@ func TestServiceJobDiesWithEitherEnd(t *testing.T) {
 			return err == nil && len(left) == 0
 		}) || strings.Count(h.cagerun("receipts").Stdout, "incomplete") != 2 {
 			t.Errorf("want two interrupted runs:\n%s", h.cagerun("receipts").Stdout)
+		}
+		for _, cage := range cages {
+			h.native("find", "/sys/fs/cgroup", "-name", "cagerun-"+cage.Name()).prints("")
 		}
 		h.cagerun("verify").status(0)
 	})
@@ -210,5 +218,19 @@ func TestWarmCageGivesWayWhenItDoesNotFit(t *testing.T) {
 			t.Errorf("after the ceiling changed, pids is %d", got)
 		}
 		s.call("/metrics", "").is(200, "cagerun_warm_runs_total 1\n")
+	})
+}
+
+func TestServiceAndCeilingReachTheStepsOfABuild(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.write(h.replaceEtc()+"/cagerun/ceiling.yaml", "timeout: 1s\n")
+		image := newWorld(h).serveImages().push("tiny:1", h.tinyImage(v1.Config{}))
+		h.write("Dockerfile", "FROM "+image+"\nRUN while :; do :; done\nCMD true\n")
+		h.serveJobs("--warm", "0")
+		h.cagerun("run", "--service").status(124)
+		h.awaitMetric(`cagerun_receipts_total{kind="run",stamp="HELD"} 1`)
+		if got := strings.Count(h.cagerun("receipts").Stdout, "time_limit"); got != 1 {
+			t.Errorf("%d runs met the time limit", got)
+		}
 	})
 }
