@@ -32,7 +32,7 @@ func desk(b *bench) {
 		b.ratio("`vet "+c[1]+"`", times[0], c[0]+" and "+millis(allowance), times[1]+allowance, 1)
 	}
 
-	call := s.serve()
+	call, _ := s.serve()
 	check := func() int { return call("/api/check", `{"snippet_text": "print(sum([10, 20, 30]))"}`) }
 	times := b.race(60, timeCall(check), s.timed("cagerun", "vet", "a.py"))
 	b.ratio("`POST /api/check`", times[0], "`vet`", times[1], noTarget)
@@ -51,7 +51,7 @@ func timeCall(call func() int) contender {
 
 // serve starts the service, and gives a function that posts to it. A call that
 // gets no whole answer has status 0.
-func (s *site) serve() func(path, body string) int {
+func (s *site) serve() (post func(path, body string) int, pid int) {
 	cmd := s.command("cagerun", "serve", "--listen", "127.0.0.1:0")
 	stdout := must(cmd.StdoutPipe())
 	s.start(cmd)
@@ -75,7 +75,7 @@ func (s *site) serve() func(path, body string) int {
 			return 0
 		}
 		return response.StatusCode
-	}
+	}, cmd.Process.Pid
 }
 
 func burst(b *bench, calls int, call func() int) {
