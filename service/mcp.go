@@ -26,6 +26,11 @@ type Grant struct {
 	InProject bool
 }
 
+// bare reports whether the grant is that of the HTTP API, for which cages can be kept warm.
+func (g *Grant) bare() bool {
+	return !g.InProject && g.Profile == policy.DefaultProfile && len(g.OptionalSecrets) == 0 && g.Policy.Digest() == new(policy.Policy).Digest()
+}
+
 // A ToolJob is what the job of the run tool reads.
 type ToolJob struct {
 	Grant
@@ -89,6 +94,12 @@ func (s *Server) ServeMCP(ctx context.Context, grant Grant) error {
 		Name: "receipt", Description: "Read a whole signed receipt: findings, notes, programs, connections and changes.",
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}, OutputSchema: json.RawMessage(`{"type": "object"}`),
 	}, t.receiptTool)
+	ctx, stop := context.WithCancel(ctx)
+	defer s.working.Wait()
+	defer stop()
+	if grant.bare() {
+		s.fillPool(ctx)
+	}
 	return server.Run(ctx, &mcp.StdioTransport{})
 }
 
@@ -96,7 +107,15 @@ func (t *tools) runTool(ctx context.Context, _ *mcp.CallToolRequest, request Run
 	if t.grant.InProject && len(request.Files) > 0 {
 		return nil, nil, errors.New("files seed only an empty workspace; in the project, let the command write them")
 	}
-	body, err := json.Marshal(ToolJob{t.grant, request})
+	if err := request.validate(); err != nil {
+		return nil, nil, err
+	}
+	body, err := json.Marshal(request)
+	job := func() (outcome, error) { return t.warmOrCold(ctx, body) }
+	if !t.grant.bare() {
+		body, err = json.Marshal(ToolJob{t.grant, request})
+		job = func() (outcome, error) { return t.child(ctx, body, JobCommand, "tool", t.RunTimeout.String()) }
+	}
 	if err != nil {
 		return nil, nil, err
 	} else if len(body) > maxRunBody {
@@ -106,7 +125,7 @@ func (t *tools) runTool(ctx context.Context, _ *mcp.CallToolRequest, request Run
 		Receipt        receipt.Receipt
 		Stdout, Stderr string
 	}
-	if err := callJob(ctx, t.Server, &printed, body, JobCommand, "tool", t.RunTimeout.String()); err != nil {
+	if err := callJob(ctx, t.Server, &printed, job); err != nil {
 		return nil, nil, err
 	}
 	return nil, t.toolAnswer(&printed.Receipt, printed.Stdout, printed.Stderr), nil
@@ -118,7 +137,10 @@ func (t *tools) vetTool(ctx context.Context, _ *mcp.CallToolRequest, in vetInput
 		return nil, nil, err
 	}
 	r := receipt.Receipt{CageOutput: new("")}
-	if err := callJob(ctx, t.Server, &r, []byte(in.Text), "vet", "--json", "--no-config", "--language", string(source.Language), "-"); err != nil {
+	job := func() (outcome, error) {
+		return t.child(ctx, []byte(in.Text), "vet", "--json", "--no-config", "--language", string(source.Language), "-")
+	}
+	if err := callJob(ctx, t.Server, &r, job); err != nil {
 		return nil, nil, err
 	}
 	return nil, t.toolAnswer(&r, *r.CageOutput, ""), nil
@@ -137,8 +159,8 @@ func (t *tools) receiptTool(_ context.Context, _ *mcp.CallToolRequest, in receip
 	return nil, r.JSON(), nil
 }
 
-// callJob runs a child, which a cancelled call stops, and decodes what it printed.
-func callJob[T any](ctx context.Context, s *Server, into *T, stdin []byte, args ...string) error {
+// callJob gives a job its turn, and decodes what it printed.
+func callJob[T any](ctx context.Context, s *Server, into *T, job func() (outcome, error)) error {
 	select {
 	case s.jobs.admitted <- struct{}{}:
 		defer func() { <-s.jobs.admitted }()
@@ -149,7 +171,7 @@ func callJob[T any](ctx context.Context, s *Server, into *T, stdin []byte, args 
 		return ctx.Err()
 	}
 	defer s.jobs.done()
-	o, err := s.child(ctx, stdin, args...)
+	o, err := job()
 	if err == nil && json.Unmarshal(o.stdout, into) != nil {
 		return o.failure()
 	}

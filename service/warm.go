@@ -34,6 +34,7 @@ type warmChild struct {
 	request chan []byte
 	// reply is closed empty if the request was not run.
 	reply chan outcome
+	stop  func()
 }
 
 // fillPool replaces the pool's children, and keeps it full until ctx ends.
@@ -81,7 +82,7 @@ func (s *Server) keepWarm(ctx context.Context) bool {
 
 	var child *warmChild
 	if overdue.Stop(); err == nil {
-		child = s.pool.offer(ctx, spoke)
+		child = s.pool.offer(ctx, spoke, end)
 	}
 	overdue.Reset(s.RunTimeout + jobGrace)
 	delivered := child != nil && send(stdin, <-child.request)
@@ -108,10 +109,10 @@ func send(to io.Writer, request []byte) bool {
 
 // offer waits for a call to take a child. It gives nil once the child has gone
 // or should go.
-func (p *pool) offer(ctx context.Context, gone <-chan struct{}) *warmChild {
+func (p *pool) offer(ctx context.Context, gone <-chan struct{}, stop func()) *warmChild {
 	p.ready.Add(1)
 	defer p.ready.Add(-1)
-	child := &warmChild{make(chan []byte), make(chan outcome, 1)}
+	child := &warmChild{make(chan []byte), make(chan outcome, 1), stop}
 	select {
 	case p.offers <- child:
 		return child
@@ -128,13 +129,19 @@ func (s *Server) scratchRun(ctx context.Context, request []byte) (outcome, error
 		return outcome{}, busy()
 	}
 	defer s.jobs.done()
+	return s.warmOrCold(context.WithoutCancel(ctx), request)
+}
+
+// warmOrCold is scratchRun for a caller that has its turn. The end of ctx stops the command.
+func (s *Server) warmOrCold(ctx context.Context, request []byte) (outcome, error) {
 	select {
 	case child := <-s.pool.offers:
+		defer context.AfterFunc(ctx, child.stop)()
 		child.request <- request
 		if o, ran := <-child.reply; ran {
 			return o, nil
 		}
 	default:
 	}
-	return s.child(context.WithoutCancel(ctx), request, JobCommand, "run", s.RunTimeout.String())
+	return s.child(ctx, request, JobCommand, "run", s.RunTimeout.String())
 }

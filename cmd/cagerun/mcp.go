@@ -30,7 +30,8 @@ func mcpCommand() *cobra.Command {
 			return err
 		}
 		config := service.Config{
-			Binary: "/proc/self/exe", Env: req.Environ, Version: version, Jobs: max(2, goruntime.NumCPU()), Queue: 64, RunTimeout: cmp.Or(p.Timeout, time.Minute),
+			Binary: "/proc/self/exe", Env: req.Environ, Version: version,
+			Warm: 1, Jobs: max(2, goruntime.NumCPU()), Queue: 64, RunTimeout: cmp.Or(p.Timeout, time.Minute),
 		}
 		if config.Log, err = auditLog(); err != nil {
 			return err

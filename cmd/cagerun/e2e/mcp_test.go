@@ -94,22 +94,32 @@ func TestMCPRunsVetsAndReadsReceipts(t *testing.T) {
 }
 
 func TestMCPCancellingStopsTheCommand(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
-		a := newAgent(t, h, "--timeout", "10m")
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		go a.CallTool(ctx, &mcp.CallToolParams{Name: "run", Arguments: json.RawMessage(`{"command": "exec sleep 598"}`)}) //nolint:errcheck // it is cancelled
-		running := func() bool { return h.native("pgrep", "-u", strconv.Itoa(h.UID), "-xf", "sleep 598").Status == 0 }
-		if !eventually(running) {
-			t.Fatal("the command never started")
-		}
-		cancel()
-		if !eventually(func() bool { return h.cagerun("show", "last").Status == 0 }) || running() {
-			t.Fatal("the command goes on")
-		}
-		h.cagerun("show", "last").stdoutHas("SIGTERM")
-		a.call("run", `{"command": "true"}`, policy.Clean)
-	})
+	// With no grant, the cage may be a warm one.
+	for name, flags := range map[string][]string{"bare": nil, "granted": {"--timeout", "10m"}} {
+		t.Run(name, func(t *testing.T) {
+			each(t, oneUser, func(t *testing.T, h *host) {
+				a := newAgent(t, h, flags...)
+				a.call("vet", `{"snippet_text": "true", "language": "shell"}`, policy.Clean)
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				command := "sleep 59" + strconv.Itoa(len(flags))
+				go a.CallTool(ctx, &mcp.CallToolParams{Name: "run", Arguments: map[string][]string{"command": strings.Fields(command)}}) //nolint:errcheck // it is cancelled
+				running := func() bool { return h.native("pgrep", "-u", strconv.Itoa(h.UID), "-xf", command).Status == 0 }
+				if !eventually(running) {
+					t.Fatal("the command never started")
+				}
+				cancel()
+				if !eventually(func() bool { return strings.Contains(h.cagerun("show", "last").Stdout, command) }) || running() {
+					t.Fatal("the command goes on")
+				}
+				h.cagerun("show", "last").stdoutHas("SIGTERM").lacks("time_limit")
+				a.call("run", `{"command": "true"}`, policy.Clean)
+				check(t, a.Close())
+				a.server.wait().status(0)
+				h.cagerun("verify").status(0).stdoutHas("of 3 ")
+			})
+		})
+	}
 }
 
 func TestMCPCannotWidenPolicyOrApprove(t *testing.T) {
