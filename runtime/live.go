@@ -48,6 +48,9 @@ func (r *run) planLive(plan *rootfs.Plan) error {
 	if pol.Live && pol.Output != "" {
 		return policy.Usagef("--output makes the workspace read-only, so it does not go with --live; if a profile sets that, add --live=false")
 	}
+	if !pol.Live && len(pol.Publish) > 0 && plan.Layout.Workspace != "" && !r.NeverApply && r.Scratch == nil {
+		r.Warn("the server may not see your later edits to the workspace; for that, add --live")
+	}
 	for _, name := range pol.LastingHome {
 		dir := filepath.Join(r.StateDir, "homes", name)
 		err := makeLasting(dir)
@@ -194,6 +197,8 @@ func (l *live) before(c *seccomp.Call, paths []seccomp.Path, places []rootfs.Pla
 			call.From = places[i].Path
 		} else if p.Op == policy.Write || p.Op == policy.Mkdir && !places[i].Exists {
 			call.To = places[i].Path
+		} else if c.Action() == seccomp.Link {
+			call.Linked = places[i].Path
 		}
 	}
 	if flags, ok := c.OpenFlags(); ok && l.guard != nil && flags&unix.O_ACCMODE == unix.O_RDWR {

@@ -43,6 +43,8 @@ type Live struct {
 	due      map[string]time.Time
 	doubts   map[string]*doubt
 	restores map[string]int
+	// hardLinks lists the names of each file that has several; nil until needed.
+	hardLinks map[fileID][]string
 
 	setIDs       sync.Once
 	setIDsFrozen atomic.Bool
@@ -90,6 +92,7 @@ func (s *Stage) Guard(mounts Mounts) (*Live, error) {
 	s.live = l
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer l.recallPlain(s.project)()
 	if err := errors.Join(l.openLedger(), l.pinAll()); err != nil {
 		return nil, err
 	}

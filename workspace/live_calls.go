@@ -34,6 +34,8 @@ type Call struct {
 	// Either may be empty. Swap says that a rename exchanges the two.
 	From, To string
 	Swap     bool
+	// Linked is the file that the call gives one more name.
+	Linked string
 	// Finished reports whether the thread has surely left the call.
 	Finished func() bool
 }
@@ -130,6 +132,16 @@ func (l *Live) changesOf(c *Call) []change {
 	}
 	renames := c.Way == Renames
 	from, to := add(c.From, !renames), add(c.To, renames && !c.Swap)
+	if c.Linked != "" && !l.madeByCommand(c.Linked) {
+		l.hardLinks = nil
+	}
+	if !renames && to.linked() {
+		for _, path := range l.namesOf(&to) {
+			if path != c.To {
+				add(path, false)
+			}
+		}
+	}
 	if renames && from.isDir() {
 		carry(c.From, c.To)
 	}
@@ -137,6 +149,25 @@ func (l *Live) changesOf(c *Call) []change {
 		carry(c.To, c.From)
 	}
 	return changes
+}
+
+// namesOf gives the names in the trees of a file that has several: a write changes them all.
+func (l *Live) namesOf(n *node) []string {
+	if l.hardLinks == nil {
+		l.hardLinks = map[fileID][]string{}
+		for _, t := range l.trees {
+			if t.role == roleCache {
+				continue
+			}
+			walk(t.path, func(path string, n node) bool {
+				if n.linked() {
+					l.hardLinks[n.id()] = append(l.hardLinks[n.id()], path)
+				}
+				return l.guards[path] == ""
+			})
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(l.hardLinks[n.id()]), func(path string) bool { return lstat(path).id() != n.id() })
 }
 
 // refusal gives the error for a change to something protected that is there already.

@@ -3,11 +3,15 @@ package workspace
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +25,8 @@ type sentry struct {
 	watch *inotify
 	// repos are the folders that hold a HEAD, and so may be git directories under any name.
 	repos map[string]bool
+	// plain, if not nil, remembers between runs the folders that hold nothing to find.
+	plain *scanner
 }
 
 // newReview judges paths by the rules of s. Its guards are its own to add to.
@@ -161,8 +167,11 @@ func (x *explorer) visit(dir string, inRepo bool) {
 		return
 	}
 	var entries []dirent
+	stamp, known := "", false
 	if err = x.watch.add(fd, dir, x.mask); err == nil {
-		entries, err = readDirents(fd, dir)
+		if stamp, entries, known = x.recall(fd, dir); !known || inRepo {
+			entries, err = readDirents(fd, dir)
+		}
 	}
 	_ = unix.Close(fd)
 	hasHead := slices.ContainsFunc(entries, func(e dirent) bool { return strings.EqualFold(e.path[len(dir)+1:], "HEAD") })
@@ -174,18 +183,80 @@ func (x *explorer) visit(dir string, inRepo bool) {
 		if inRepo && parent == "objects" && len(name) == 2 && kind == policy.Directory {
 			continue // loose objects, which nothing protects
 		}
-		if inRepo || e.format == unix.S_IFIFO || x.ruled(x.tree, e.path, kind, x.scoped) || policy.SecrecyOf(parent, name) != policy.NotSecret {
+		if inRepo || !known && (e.format == unix.S_IFIFO || x.ruled(x.tree, e.path, kind, x.scoped) || policy.SecrecyOf(parent, name) != policy.NotSecret) {
 			found = append(found, e.path)
 		}
 		if kind == policy.Directory && x.guards[e.path] == "" {
 			below = append(below, e.path)
 		}
 	}
-	x.add(dir, found, hasHead, err)
+	if x.add(dir, found, hasHead, err); stamp != "" && len(found) == 0 && !inRepo && err == nil {
+		x.remember(dir, stamp, below, known)
+	}
 	for i := 0; i < len(below) && err == nil; i++ {
 		if len(below) < 8 || !x.delegate(below[i], inRepo) {
 			x.visit(below[i], inRepo)
 		}
+	}
+}
+
+// recall gives a folder's stamp, and its subfolders if it is known to be plain. No
+// command can change what a folder lists without moving its ctime.
+func (x *explorer) recall(fd int, dir string) (stamp string, below []dirent, known bool) {
+	const coarsestClock = 2 * time.Second
+	var st unix.Stat_t
+	if x.plain == nil || unix.Fstat(fd, &st) != nil || x.began-st.Ctim.Nano() < int64(coarsestClock) {
+		return "", nil, false
+	}
+	stamp = strconv.FormatUint(st.Ino, 36) + "." + strconv.FormatInt(st.Ctim.Nano(), 36) + "/"
+	names, known := strings.CutPrefix(x.plain.known[dir], stamp)
+	if !known {
+		return stamp, nil, false
+	}
+	for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == '/' }) {
+		below = append(below, dirent{dir + "/" + name, unix.S_IFDIR})
+	}
+	return stamp, below, true
+}
+
+func (x *explorer) remember(dir, stamp string, below []string, known bool) {
+	listing := []byte(stamp)
+	for _, path := range below {
+		listing = append(listing, path[len(dir):]...)
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.plain.listings = append(x.plain.listings, dir, string(listing)); !known {
+		x.plain.reread++
+	}
+}
+
+// recallPlain spares explore the folders that were plain under the very same rules,
+// until done is called.
+func (y *sentry) recallPlain(project []byte) (done func()) {
+	const worthKeeping = 100
+	program, _ := os.Stat("/proc/self/exe") // it holds the built-in rules
+	if program == nil {
+		return func() {}
+	}
+	rules := fmt.Sprintf("%v %d %q %t %q %q %q", program.ModTime(), program.Size(), project, y.Policy.LockDeps, y.overrides, y.controls, slices.Sorted(maps.Keys(y.guards)))
+	for _, a := range y.aliases {
+		rules += fmt.Sprintf("%q %q", a.name, a.target)
+	}
+	for _, t := range y.trees {
+		rules += fmt.Sprintf("%q %q", t.role, t.path)
+	}
+	memory := filepath.Join(y.StateDir, "scans", digest("plain "+y.Root))
+	y.plain = &scanner{}
+	y.plain.listings = []string{"rules", digest(rules)}
+	if y.plain.recall(memory); y.plain.known["rules"] != digest(rules) {
+		y.plain.known = nil
+	}
+	return func() {
+		if y.plain.reread > worthKeeping {
+			y.plain.remember(memory)
+		}
+		y.plain = nil
 	}
 }
 

@@ -16,6 +16,7 @@ func live(b *bench) {
 	empty, large := b.user(), b.user()
 	files := b.scale(100_000)
 	large.fillRepository(files)
+	time.Sleep(2 * time.Second) // folders that have just changed are read again in every run
 	times := b.race(20, empty.live("true"), large.live("true"), empty.caged("true"))
 	b.ratio("`--live -- true`", times[0], "staged", times[2], noTarget)
 	b.within(fmt.Sprintf("live start-up in a repository of %d files and 15 globs, above an empty one", files), times[1]-times[0], 100*time.Millisecond)

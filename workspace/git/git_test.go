@@ -172,6 +172,22 @@ func TestIgnoresAsGitDoes(t *testing.T) {
 
 // FuzzRepository damages one file of a real repository. Whatever is then read
 // must be an error or be what its name says.
+func FuzzRevision(f *testing.F) {
+	dir := f.TempDir()
+	sh(f, dir, "git init -qb main; for i in 1 2 3; do git commit -q --allow-empty -m $i; done; git tag -am tag v1 HEAD~")
+	commits := sh(f, dir, "git rev-list HEAD")
+	for _, seed := range []string{"HEAD~2", "@^^0", "v1^{commit}~", commits[:6], "main^2", "~99999999999", "^{}"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		repo := Open(diskFiles{}, dir+"/.git")
+		defer repo.Close()
+		if commit, err := repo.Revision(text); err == nil && (commit.ID == "" || !strings.Contains(commits, commit.ID.String())) {
+			t.Fatalf("%q gives %q", text, commit.ID)
+		}
+	})
+}
+
 func FuzzRepository(f *testing.F) {
 	dir := f.TempDir()
 	sh(f, dir, "git init -q; mkdir d; for i in 1 2 3; do seq 9$i >d/a; git add -A; git commit -qm $i; done; git gc -q; git update-index --split-index; chmod -R u+w .git")

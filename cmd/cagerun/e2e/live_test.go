@@ -3,12 +3,15 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"cagerun/policy"
 	"cagerun/receipt"
@@ -109,6 +112,46 @@ func TestLiveEditsShowBothWaysAndCanBeUndone(t *testing.T) {
 		h.cagerun("diff", "last").status(0).stdoutHas("+b\n", "-seed\n")
 		h.cagerun("undo", "last").status(0)
 		h.native("git", "status", "--short").prints(" M README.md\n?? notes\n")
+	})
+}
+
+func TestLiveRandomFileOperationsMatchNativeAndUndo(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		// Undo gives back content, kinds and modes, but not a time alone, nor which names were one file.
+		inexact := regexp.MustCompile(`(?m) at -?\d+| is ".*"$`)
+		for seed := range uint64(12) {
+			random := rand.New(rand.NewPCG(seed, uint64(h.UID)))
+			setUp, work := fileOperations(random, 120), fileOperations(random, 60)
+			h.Dir = h.mkdir(fmt.Sprint("~/native", seed))
+			h.must("python3", "-ISc", setUp)
+			printed, want := h.must("python3", "-ISc", work), h.picture(".")
+			h.Dir = h.mkdir(fmt.Sprint("~/live", seed))
+			h.must("python3", "-ISc", setUp)
+			before := inexact.ReplaceAllString(h.picture("."), "")
+			h.python(work, "--live").prints(printed)
+			h.wantPicture(".", want)
+			h.cagerun("undo", "last").status(0)
+			if after := inexact.ReplaceAllString(h.picture("."), ""); after != before {
+				t.Fatalf("seed %d: undo left\n%s\nwant\n%s", seed, after, before)
+			}
+		}
+	})
+}
+
+func TestLiveProtectsAFolderThatWasPlainLastTime(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		for i := range 120 {
+			h.write(fmt.Sprintf("src/%d/file", i), "old")
+		}
+		time.Sleep(2100 * time.Millisecond) // a folder that has just changed is not remembered
+		// Only a mount makes access say no.
+		const writable = "import os, sys\nfor f in sys.argv[1:]: print(os.access(f, os.W_OK))"
+		h.cage("--live", "--", "python3", "-c", writable, "src/1/file").passed().prints("True\n")
+		h.must("sh", "-c", "grep -q rules.*src/119 ~/.local/state/cagerun/scans/*")
+		h.write("src/2/.envrc", "")
+		h.cage("--live", "--", "python3", "-c", writable, "src/1/file", "src/2/.envrc").passed().prints("True\nFalse\n")
+		h.write(".cage.yaml", "protect: [{glob: src/1/*}]")
+		h.cage("--live", "--", "python3", "-c", writable, "src/1/file").passed().prints("False\n")
 	})
 }
 
