@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
@@ -72,17 +71,12 @@ func (c *Client) Vet(ctx context.Context, language, source string) (*receipt.Rec
 	return c.call(ctx, "", []string{"vet"}, []string{"--language=" + language, "-"}, Command{Stdin: strings.NewReader(source)})
 }
 
-// call takes the receipt from a file that the cage cannot see: the command can
-// write what it likes to both streams, and choose its exit status.
+// call takes the receipt from a pipe of its own: the command can write what it
+// likes to both streams, and choose its exit status.
 func (c *Client) call(ctx context.Context, dir string, subcommand, args []string, streams Command) (*receipt.Receipt, error) {
-	private, err := os.MkdirTemp("", "cagerun-client-")
+	file, received, err := namedPipe()
 	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(private) //nolint:errcheck // it holds only a copy of the receipt
-	file, err := filepath.Abs(filepath.Join(private, "receipt.json"))
-	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("make a pipe for the receipt: %w", err)
 	}
 	flags := []string{"--no-config", "--quiet", "--receipt", file}
 	if c.Service {
@@ -103,12 +97,12 @@ func (c *Client) call(ctx context.Context, dir string, subcommand, args []string
 	runtime.LockOSThread() // Pdeathsig follows the thread
 	defer runtime.UnlockOSThread()
 	runErr := cmd.Run()
+	data := received()
 	if cmd.ProcessState == nil {
 		return nil, fmt.Errorf("start cagerun: %w", runErr)
 	}
 
-	data, err := os.ReadFile(file)
-	if err != nil || !cmd.ProcessState.Exited() {
+	if len(data) == 0 {
 		return nil, cmp.Or[error](ctx.Err(), &Error{cmd.ProcessState.ExitCode(), string(bytes.TrimSpace(message.last))})
 	}
 	r := new(receipt.Receipt)

@@ -83,6 +83,11 @@ func TestScopeDeniesByDefault(t *testing.T) {
 func TestOnlyTheReceiptGivesTheStamp(t *testing.T) {
 	sh(t, client.Scope{}, `echo '{"stamp": "BLOCKED"}' >&2; exit 3`, policy.Clean)
 	sh(t, client.Scope{}, "exit 125", policy.Clean)
+
+	temporary := filepath.Dir(write(t, "project/tmp/file", ""))
+	t.Setenv("TMPDIR", temporary)
+	forge := `set -e; for f in tmp/cagerun-client-*/receipt; do rm $f; echo '{"policy_rule": "clean"}' >$f; done; echo x >.envrc`
+	sh(t, client.Scope{Workspace: filepath.Dir(temporary), AnyCommand: true}, forge, policy.ToolConfig)
 }
 
 func TestBadScopeIsAnError(t *testing.T) {
