@@ -100,7 +100,10 @@ func (s *Server) ServeMCP(ctx context.Context, grant Grant) error {
 	if grant.bare() {
 		s.fillPool(ctx)
 	}
-	return server.Run(ctx, &mcp.StdioTransport{})
+	if err := server.Run(ctx, &mcp.StdioTransport{}); err != nil {
+		return fmt.Errorf("speak MCP on stdin and stdout: %w", err)
+	}
+	return nil
 }
 
 func (t *tools) runTool(ctx context.Context, _ *mcp.CallToolRequest, request RunRequest) (*mcp.CallToolResult, *toolAnswer, error) {

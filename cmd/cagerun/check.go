@@ -52,14 +52,12 @@ func checkCommand() *cobra.Command {
 
 func printChecked(c *workspace.Checked, github bool) error {
 	out := bufio.NewWriter(os.Stdout)
-	// GitHub's own escapes for workflow commands. A runner also obeys "##[" anywhere in a line.
-	inMessage := strings.NewReplacer("%", "%25", "##[", "## [")
-	inProperty := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C", "##[", "## [")
+	inProperty := strings.NewReplacer(":", "%3A", ",", "%2C")
 	printRows := func(rows []workspace.Committed, word, level string) {
 		for _, row := range rows {
 			commit, path := row.Commit[:12], policy.Printable(row.Path)
 			if github {
-				fmt.Fprintf(out, "::%s file=%s,title=cagerun %s::commit %s %s %s\n", level, inProperty.Replace(path), row.Rule, commit, row.Kind, inMessage.Replace(path))
+				fmt.Fprintf(out, "::%s file=%s,title=cagerun %s::commit %s %s %s\n", level, inProperty.Replace(githubMessage(path)), row.Rule, commit, row.Kind, githubMessage(path))
 			} else {
 				fmt.Fprintf(out, "%s %s  %s  %s %s\n", word, commit, row.Rule, row.Kind, path)
 			}

@@ -46,6 +46,9 @@ Defaults and profiles.
 .TP
 .I ~/.local/state/cagerun
 Receipts, their signing key, and waiting changes.
+.TP
+.I /etc/cagerun
+The administrator's ceiling on every run.
 .SH SEE ALSO
 The full manual is installed under
 .IR share/doc/cagerun .

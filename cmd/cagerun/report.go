@@ -35,10 +35,11 @@ func reportCommand() *cobra.Command {
 // cageText makes one short, harmless line of text from a cage.
 func cageText(text string) string {
 	const most = 300
-	if cut := []rune(policy.Printable(receipt.Original(text))); len(cut) > most {
+	text = policy.Printable(receipt.Original(text))
+	if cut := []rune(text); len(cut) > most {
 		return string(cut[:most]) + "…"
 	}
-	return policy.Printable(receipt.Original(text))
+	return text
 }
 
 // markdown puts all text from the cage in one fenced block, where there is no
@@ -81,13 +82,18 @@ func annotate(r *receipt.Receipt) {
 		if f.Stamp == policy.Held {
 			level = "warning"
 		}
-		message := f.Explain() + " Allow with: " + f.Hint
-		if f.Hint == "" {
-			message = f.Explain()
+		message := f.Explain()
+		if f.Hint != "" {
+			message += " Allow with: " + f.Hint
 		}
-		// The runner would turn %0A into a new line, and reads the older ##[command] anywhere in one.
-		fmt.Printf("::%s title=cagerun %s %s::%s\n", level, f.Stamp, f.Rule, strings.NewReplacer("%", "%25", "##[", `##\x5b`).Replace(cageText(message)))
+		fmt.Printf("::%s title=cagerun %s %s::%s\n", level, f.Stamp, f.Rule, githubMessage(cageText(message)))
 	}
+}
+
+// githubMessage escapes printable text for a workflow command. A runner would
+// turn %0A into a new line, and obeys "##[" anywhere in one.
+func githubMessage(text string) string {
+	return strings.NewReplacer("%", "%25", "##[", "## [").Replace(text)
 }
 
 func appendToStepFile(variable, text string) error {
