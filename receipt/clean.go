@@ -28,7 +28,7 @@ func (r *Receipt) clean(x *Redactor) {
 	c.text("host", &r.Host)
 	if r.CI != nil {
 		r.CI = new(*r.CI)
-		c.text("ci", &r.CI.Project, &r.CI.Commit, &r.CI.Pipeline, &r.CI.Attempt, &r.CI.Job, &r.CI.Runner)
+		c.text("ci", &r.CI.System, &r.CI.Project, &r.CI.Commit, &r.CI.Pipeline, &r.CI.Attempt, &r.CI.Job, &r.CI.Runner)
 	}
 	each(&r.Findings, func(f *policy.Finding) {
 		c.text("findings", &f.Target, &f.Process, &f.Hint, &f.What, &f.Explanation, &f.Replacement)
