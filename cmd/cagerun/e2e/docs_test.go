@@ -1,0 +1,61 @@
+package e2e
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const sourceTree = "../../.."
+
+// manual gives the README and each page of docs, by path.
+func manual(t *testing.T) map[string]string {
+	t.Helper()
+	paths, err := filepath.Glob(sourceTree + "/docs/*.md")
+	check(t, err)
+	pages := map[string]string{}
+	for _, path := range append(paths, sourceTree+"/README.md") {
+		text, err := os.ReadFile(path)
+		check(t, err)
+		pages[path] = string(text)
+	}
+	return pages
+}
+
+func TestEveryGuaranteeNamesATestThatExists(t *testing.T) {
+	var sources strings.Builder
+	check(t, filepath.WalkDir(sourceTree, func(path string, _ fs.DirEntry, err error) error {
+		if err == nil && strings.HasSuffix(path, "_test.go") {
+			var text []byte
+			text, err = os.ReadFile(path)
+			sources.Write(text)
+		}
+		return err
+	}))
+	names := regexp.MustCompile("`((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(manual(t)[sourceTree+"/docs/security.md"], -1)
+	if len(names) == 0 {
+		t.Fatal("the page names no test")
+	}
+	for _, name := range names {
+		if !strings.Contains(sources.String(), "\nfunc "+name[1]+"(") {
+			t.Errorf("there is no %s", name[1])
+		}
+	}
+}
+
+func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
+	pages := manual(t)
+	for path, text := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(text, -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(path), link[1])); err != nil {
+				t.Errorf("%s: %v", path, err)
+			}
+		}
+		if page := strings.TrimPrefix(path, sourceTree+"/"); page != "README.md" && !strings.Contains(pages[sourceTree+"/README.md"], "("+page+")") {
+			t.Errorf("the README does not list %s", page)
+		}
+	}
+}
