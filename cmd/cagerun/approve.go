@@ -94,6 +94,9 @@ func approve(r *receipt.Receipt, changes *workspace.Changes, typed []string, ove
 	record.Exit, record.Tier, record.Policy = r.Exit, r.Tier, r.Policy
 	record.Changes, record.Dropped.Changes = result.Changes, result.Dropped
 	record.Explanation = fmt.Sprintf("The user approved %s, and %s reached the tree.", r.ID, counted(len(result.Changes)+result.Dropped, "change"))
+	if r.Kind == receipt.KindCheck {
+		record.Explanation = fmt.Sprintf("The user approved %s: its snippet is cleared to copy.", r.ID)
+	}
 	return record, log.Append(record, nil)
 }
 
