@@ -263,6 +263,13 @@ func (l *Live) arrived(path string, way Way) {
 		return
 	}
 	n := lstat(path)
+	// No witness hears of a bind, and a rebase's list of steps is not pinned while it is harmless.
+	if n.format() == unix.S_IFSOCK && l.suspect(path, policy.File, false) && l.pinOver(path) == nil ||
+		l.gitRole(path, policy.File) == policy.GitTodo && slices.ContainsFunc(l.flights, func(f *flight) bool { return f.Way&way != 0 && !f.confirmed }) {
+		l.claim(path, node{})
+		l.judgeSoon(path)
+		return
+	}
 	l.must(l.protect(path, &n))
 	// The command cannot touch a pinned path, so a save that replaces one is the user's.
 	if p := l.pins[path]; p.holds() && p.class.Revert && (was == nil || was.doubted || time.Since(was.lost) > saveTime) {

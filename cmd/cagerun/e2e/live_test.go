@@ -184,6 +184,7 @@ func TestLiveTakesOutNewProtectedFiles(t *testing.T) {
 		for path, line := range map[string]string{
 			".env": "echo NEW=1 >.env", "src/new.pem": "echo x >t; mv t src/new.pem", ".vscode": "ln -s src .vscode",
 			".circleci/config.yml": "mkdir t; echo x >t/config.yml; mv t .circleci", ".git/commondir": "echo ../src >.git/commondir",
+			"enclv.yaml":  `python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("enclv.yaml")'`,
 			"bare/config": "git init -q --bare bare; git -C bare config core.fsmonitor evil",
 		} {
 			s.do(line)
@@ -424,11 +425,24 @@ func TestLiveGitWorks(t *testing.T) {
 		h.sh("git config core.fsmonitor evil", "--live").blocked(policy.GitControl)
 		h.native("git", "config", "core.fsmonitor").status(1)
 
-		h.must("sh", "-ec", "git rm -rq .cage.yaml .github; git commit -qm Plain")
-		h.sh("set -e; git worktree add -q linked; git clone -q . cloned; sleep 0.05; git -C linked status -s; git -C cloned status -s", "--live").passed()
+		h.must("sh", "-ec", "git rm -rq .cage.yaml .github; echo 'use flake' >.envrc; git add .envrc; git commit -qm Plain")
+		h.sh("set -e; git worktree add -q linked; git clone -q . cloned; sleep 0.05; git -C linked status -s; git -C cloned status -s", "--live").passed().prints("")
 		h.Dir = h.path("linked")
 		h.sh("echo c >lib/a; git commit -qam Linked; echo x >../.git/hooks/pre-push", "--live").blocked(policy.GitControl)
 		h.native("git", "log", "-1", "--format=%s").prints("Linked\n")
+	})
+}
+
+func TestLiveOrdinaryWork(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		h.need("npm")
+		h.write("dep/package.json", `{"name": "dep", "version": "1.0.0"}`)
+		h.write("dep/.env.test", "")
+		h.must("sh", "-ec", `tar czf dep.tgz dep; rm -r dep; echo '{}' >package.json; git checkout -qb topic; echo mine >README.md; git commit -qam Mine
+			git checkout -q main; echo theirs >README.md; git commit -qam Theirs; git checkout -q topic; ! git rebase -q main`)
+		h.sh(`set -e; echo both >README.md; git add README.md; GIT_EDITOR=true git rebase --continue >/dev/null
+			npm install --offline --silent ./dep.tgz; python3 -m venv --without-pip venv; venv/bin/python -c 'import sqlite3; sqlite3.connect("db").execute("create table t(a)")'`, "--live").passed()
+		h.native("sh", "-ec", "git log --format=%s; ls -A node_modules/dep").prints("Mine\nTheirs\nStart the app\n.env.test\npackage.json\n")
 	})
 }
 
