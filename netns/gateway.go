@@ -181,7 +181,7 @@ func (g *Gateway) Eager() bool { return len(g.published) > 0 }
 func (g *Gateway) Expected() bool { return len(g.scope.Allow) > 0 }
 
 // lastWords is how long data that the command sent just before it ended may
-// take to reach its destination.
+// wait for its destination to take more.
 const lastWords = time.Second
 
 // Close judges what is still on its way, ends every connection and gives the

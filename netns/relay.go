@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -42,14 +43,32 @@ type stream interface {
 // abort makes the stream's reader end, and its Close a reset, so that the peer
 // cannot take a cut-off transfer for a whole one.
 func abort(conn net.Conn) {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
+	if tcp, ok := socketOf(conn); ok {
 		// Both fail only if the connection is over already.
 		_ = tcp.SetLinger(0)
 		_ = tcp.CloseRead()
 	}
+}
+
+func socketOf(conn net.Conn) (tcp *net.TCPConn, ok bool) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	tcp, ok = conn.(*net.TCPConn)
+	return tcp, ok
+}
+
+// delivered gives how many bytes the peer has acknowledged; 0 once conn is closed.
+func delivered(conn net.Conn) (bytes uint64) {
+	if tcp, ok := socketOf(conn); ok {
+		raw, _ := tcp.SyscallConn() // fails only for nil
+		_ = raw.Control(func(fd uintptr) {
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				bytes = info.Bytes_acked
+			}
+		})
+	}
+	return bytes
 }
 
 // start runs serve for conn and then closes it, if there is room for one more.
@@ -116,7 +135,8 @@ func (g *Gateway) newFlow(cage *net.TCPConn, to policy.Endpoint, process string)
 var errRefused = errors.New("refused")
 
 func (f *flow) serve() {
-	defer context.AfterFunc(f.g.ended, func() { _ = f.cage.Close() })()
+	unwatch := context.AfterFunc(f.g.ended, func() { _ = f.cage.Close() })
+	defer unwatch()
 	if f.mustOpen() {
 		f.open()
 		return
@@ -128,6 +148,7 @@ func (f *flow) serve() {
 		return
 	}
 	defer far.Close()
+	unwatch()
 	f.relay(far, f.g.ledger.open(f.to))
 }
 
@@ -146,9 +167,9 @@ func (f *flow) unreachable(err error) {
 
 // relay carries both directions until each has ended.
 func (f *flow) relay(far stream, count *traffic) {
-	// Nobody is left to read a reply once the cage is dead.
-	defer context.AfterFunc(f.g.ending, func() { _ = errors.Join(far.SetReadDeadline(expired()), f.cage.SetWriteDeadline(expired())) })()
-	defer context.AfterFunc(f.g.ended, func() { _ = errors.Join(far.Close(), f.cage.Close()) })()
+	done := make(chan struct{})
+	defer close(done)
+	defer context.AfterFunc(f.g.ending, func() { f.finish(far, done) })()
 
 	// cutOff is set when an end of file is abort's doing and not the peer's.
 	var cutOff atomic.Bool
@@ -173,6 +194,28 @@ func (f *flow) relay(far stream, count *traffic) {
 	}
 	end(far, err)
 	<-downloaded
+}
+
+// finish lets a relay deliver what the dead cage sent, as the kernel would have
+// uncaged, for as long as the peer goes on taking it.
+func (f *flow) finish(far stream, done <-chan struct{}) {
+	// Nobody is left to read a reply.
+	_ = errors.Join(far.SetReadDeadline(expired()), f.cage.SetWriteDeadline(expired()))
+	const maxWaits = 10
+	for range maxWaits {
+		before := delivered(far)
+		select {
+		case <-done:
+			return
+		case <-time.After(lastWords):
+		}
+		if delivered(far) == before {
+			break
+		}
+	}
+	f.g.warnOnce("the last of %s was not taken in time; the connection is reset", f.place)
+	abort(far)
+	_ = errors.Join(far.Close(), f.cage.Close())
 }
 
 // copy moves a stream to its end. It splices once the stream shows itself to be
