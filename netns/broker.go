@@ -29,8 +29,11 @@ type broker struct {
 	*flow
 	secure bool
 	// swapped are the secrets of this host; there are none without TLS.
-	swapped   []*secret
-	transport *http.Transport
+	swapped []*secret
+	// proxyLogin is what a web proxy is sent with each request. It repeats that in
+	// answer to TRACE, and in error pages (CVE-2025-62168).
+	proxyLogin *needles
+	transport  *http.Transport
 	// serving is read-locked by each handler.
 	serving sync.RWMutex
 	// Requests wait for the connection of the first, which they can share if it is
@@ -211,7 +214,7 @@ func (b *broker) swap(name, value string) string {
 
 // RoundTrip makes the request, and stars secrets out of all that comes back.
 func (b *broker) RoundTrip(r *http.Request) (*http.Response, error) {
-	var hidden *needles
+	hidden := b.proxyLogin
 	if len(b.swapped) > 0 {
 		hidden = b.g.secrets.outside
 	}
@@ -237,7 +240,9 @@ func (b *broker) RoundTrip(r *http.Request) (*http.Response, error) {
 	if socket, ok := reply.Body.(io.ReadWriteCloser); ok && reply.StatusCode == http.StatusSwitchingProtocols {
 		reply.Body, err = b.upgraded(socket, reply.Header.Get("Upgrade"), masker)
 	} else if hidden != nil {
-		err = decompress(reply)
+		if len(b.swapped) > 0 { // a proxy's own pages are plain, and a server's may be in any encoding
+			err = decompress(reply)
+		}
 		body := sift(reply.Body, masker)
 		body.atEnd = func() { maskFields(hidden, reply.Trailer) }
 		reply.Body = body

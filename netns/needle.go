@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf16"
 )
 
 // minSecret is the length below which a secret would turn up by chance.
@@ -15,9 +17,8 @@ const minSecret = 6
 
 // encodings gives the forms in which a value is recognised.
 func encodings(value string) []string {
-	quoted, _ := json.Marshal(value) // a string always marshals
 	lowerHex := hex.EncodeToString([]byte(value))
-	forms := []string{value, string(quoted[1 : len(quoted)-1]), lowerHex, strings.ToUpper(lowerHex)}
+	forms := append(jsonForms(value), value, lowerHex, strings.ToUpper(lowerHex))
 	// Inside a longer text the value may start at any of three places in a
 	// base64 group. The characters that it shares with its neighbours vary.
 	for lead := range 3 {
@@ -40,6 +41,22 @@ func encodings(value string) []string {
 	}
 	slices.Sort(forms)
 	return slices.Compact(forms)
+}
+
+// jsonForms escapes a value as Go, JavaScript, Python and PHP do.
+func jsonForms(value string) []string {
+	quoted, _ := json.Marshal(value) // a string always marshals
+	forHTML := string(quoted[1 : len(quoted)-1])
+	least := strings.NewReplacer(`\\`, `\\`, `\u0026`, "&", `\u003c`, "<", `\u003e`, ">").Replace(forHTML)
+	var ascii []byte
+	for _, unit := range utf16.Encode([]rune(least)) {
+		if unit < unicode.MaxASCII {
+			ascii = append(ascii, byte(unit))
+		} else {
+			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
+		}
+	}
+	return []string{forHTML, least, string(ascii), strings.ReplaceAll(string(ascii), "/", `\/`)}
 }
 
 func percentEncode(value, spared, format string) string {

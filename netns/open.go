@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 
 	"cagerun/policy"
@@ -49,6 +50,9 @@ func (f *flow) open() {
 				return f.g.trust.certificate(f.to)
 			},
 		})
+	}
+	if via := f.webProxy(); via != nil && via.User != nil && !b.secure {
+		b.proxyLogin = newNeedles(needlesOf("", strings.TrimPrefix(proxyAuth(via), "Basic ")))
 	}
 	b.transport = f.transport(b.secure)
 	defer b.transport.CloseIdleConnections()

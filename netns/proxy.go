@@ -109,8 +109,7 @@ func speaksHTTP(via *url.URL) bool { return via.Scheme == "http" || via.Scheme =
 func httpConnect(conn net.Conn, via *url.URL, e policy.Endpoint) error {
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: e.String()}, Host: e.String(), Header: http.Header{}}
 	if via.User != nil {
-		password, _ := via.User.Password()
-		request.Header.Set("Proxy-Authorization", basicAuth(via.User.Username()+":"+password))
+		request.Header.Set("Proxy-Authorization", proxyAuth(via))
 	}
 	if err := request.Write(conn); err != nil {
 		return fmt.Errorf("write to the proxy: %w", err)
@@ -124,6 +123,11 @@ func httpConnect(conn net.Conn, via *url.URL, e policy.Endpoint) error {
 		return fmt.Errorf("%w: %s", errProxyRefused, reply.Status)
 	}
 	return nil
+}
+
+func proxyAuth(via *url.URL) string {
+	password, _ := via.User.Password()
+	return basicAuth(via.User.Username() + ":" + password)
 }
 
 func basicAuth(credentials string) string {

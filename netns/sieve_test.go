@@ -51,6 +51,17 @@ func TestLeaksAreFoundInEachEncoding(t *testing.T) {
 	}
 }
 
+func TestLeaksAreFoundInEachDialectOfJSON(t *testing.T) {
+	g := testGateway(t, testConfig(t, policy.Policy{Secrets: []string{"KEY"}}, `KEY=made/up&"é😀`))
+	for dialect, text := range map[string]string{
+		"Go": `made/up\u0026\"é😀`, "JavaScript": `made/up&\"é😀`, "Python": `made/up&\"\u00e9\ud83d\ude00`, "PHP": `made\/up&\"\u00e9\ud83d\ude00`,
+	} {
+		if _, found := g.Leaks(strings.NewReader(text)); !found {
+			t.Errorf("%s: %s is not found", dialect, text)
+		}
+	}
+}
+
 func TestMaskingDoesNotDependOnHowAStreamIsCut(t *testing.T) {
 	g, random := fileGateway(t), rand.New(rand.NewPCG(1, 2))
 	pieces := []string{fileValue, fileValue[:12] + "!", "m", "\n", "text ", "\x00\xff"}
