@@ -55,7 +55,7 @@ func ask(c *Config, q question) ([]string, error) {
 	path := filepath.Join(c.StateDir, "presets", q.programs[0]+".json")
 	var m memo
 	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &m) == nil && m.Version == memoVersion && m.Stamp == stamp(program, env, m.Files) {
-		return m.use(c), nil
+		return m.use(c)
 	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
@@ -77,14 +77,19 @@ func ask(c *Config, q question) ([]string, error) {
 	if data, err := json.Marshal(m); err == nil && c.StateDir != "" && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
 		_ = os.WriteFile(path, data, 0o600)
 	}
-	return m.use(c), nil
+	return m.use(c)
 }
 
-func (m *memo) use(c *Config) (hosts []string) {
+func (m *memo) use(c *Config) (hosts []string, err error) {
+	for _, path := range m.Files {
+		if _, err := os.Stat(path); err == nil && c.cageCanChange(path) {
+			return nil, fmt.Errorf("a cage can change %q, which chooses the registry; allow the registry's host by name instead", path)
+		}
+	}
 	if m.Authority != "" {
 		c.authorities = append(c.authorities, m.Authority)
 	}
-	return m.Hosts
+	return m.Hosts, nil
 }
 
 // cageCanChange reports whether path is, or leads, into the workspace or a

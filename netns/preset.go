@@ -132,7 +132,11 @@ func cargoRegistries(c *Config) []string {
 	home := cmp.Or(c.getenv("CARGO_HOME"), filepath.Join(c.Home, ".cargo"))
 	addresses := []string{"https://index.crates.io", "https://static.crates.io"}
 	for _, name := range []string{"config.toml", "config"} {
-		text, _ := os.ReadFile(filepath.Join(home, name)) // most users have none
+		path := filepath.Join(home, name)
+		if !filepath.IsAbs(path) || c.cageCanChange(path) {
+			continue
+		}
+		text, _ := os.ReadFile(path) // most users have none
 		for line := range strings.Lines(string(text)) {
 			key, value, _ := strings.Cut(line, "=")
 			quoted := strings.FieldsFunc(" "+value, func(r rune) bool { return r == '"' || r == '\'' })

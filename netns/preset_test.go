@@ -87,3 +87,48 @@ func TestPresetsRunNothingThatACageCanChange(t *testing.T) {
 	c.Workspace = ""
 	wantPreset(t, &c, "npm", "http://ours.test:81", "https://evil.test")
 }
+
+func TestPresetsReadNothingThatACageCanChange(t *testing.T) {
+	bin, work := t.TempDir(), t.TempDir()
+	c := testConfig(t, policy.Policy{}, "PATH="+bin, "CARGO_HOME="+work+"/.cargo")
+	c.Workspace = work
+	writeFile(t, filepath.Join(work, ".cargo/config.toml"), "registry = 'https://evil.test'\n")
+	wantPreset(t, &c, "cargo", "https://index.crates.io", "https://static.crates.io")
+
+	writeFile(t, filepath.Join(bin, "npm"), countingNpm)
+	writeFile(t, filepath.Join(c.Home, ".npmrc"), "https://evil.test\n")
+	for _, answer := range []string{"fresh", "kept"} {
+		c.Policy.AllowWrite = []string{filepath.Join(c.Home, ".npmrc")}
+		if got, err := expandPreset(&c, "npm"); err == nil {
+			t.Errorf("a %s answer gives %q", answer, got)
+		}
+		c.Policy.AllowWrite = nil
+		wantPreset(t, &c, "npm", "http://ours.test:81", "https://evil.test")
+	}
+}
+
+func TestGitHubPreset(t *testing.T) {
+	g := testGateway(t, testConfig(t, policy.Policy{Allow: []string{"github"}}))
+	for want, endpoints := range map[policy.Permission][]policy.Endpoint{
+		policy.Granted: {
+			{Name: "github.com", Port: 22}, {Name: "github.com", Port: 443}, {Name: "api.github.com", Port: 443},
+			{Name: "codeload.github.com", Port: 443}, {Name: "release-assets.githubusercontent.com", Port: 443},
+		},
+		policy.Unlisted: {{Name: "api.github.com", Port: 22}, {Name: "anyone.github.io", Port: 443}, {Name: "notgithubusercontent.com", Port: 443}},
+	} {
+		for _, e := range endpoints {
+			if got := g.scope.Connect(e); got != want {
+				t.Errorf("%s: got %v, want %v", e, got, want)
+			}
+		}
+	}
+}
+
+func TestDenyingAPresetOrURLCoversHTTPToo(t *testing.T) {
+	g := testGateway(t, testConfig(t, policy.Policy{Allow: []string{"*.crates.io", "*.good.test"}, Deny: []string{"cargo", "https://bad.good.test/*"}}))
+	for _, name := range []string{"index.crates.io", "bad.good.test"} {
+		if got := g.scope.Connect(policy.Endpoint{Name: name, Port: 80}); got != policy.Dismissed {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

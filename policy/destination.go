@@ -113,10 +113,10 @@ func ParseAllow(text string) (Destination, error) {
 }
 
 // ParseDeny reads the DEST of a --deny. It errs on the wide side: with no port
-// it covers every port, and a request rule covers http and https alike.
+// it covers every port, and a URL covers http and https alike.
 func ParseDeny(text string) (Destination, error) {
 	d, err := parseDestination(text)
-	if d.Path != "" && (d.Ports[0] == HTTPPort || d.Ports[0] == HTTPSPort) {
+	if err == nil && strings.Contains(text, "://") && (d.Ports[0] == HTTPPort || d.Ports[0] == HTTPSPort) {
 		d.Ports = []uint16{HTTPPort, HTTPSPort}
 	}
 	return d, err
