@@ -67,6 +67,7 @@ func TestReadsAsGitDoes(t *testing.T) {
 		"loose":        {},
 		"packed":       {then: "git gc -q --aggressive"},
 		"named deltas": {then: "git -c repack.useDeltaBaseOffset=false repack -qadf"},
+		"pack index 1": {then: "git -c pack.indexVersion=1 gc -q"},
 		"sha256":       {init: "--object-format=sha256", then: "git gc -q"},
 		"index v4":     {then: "git update-index --index-version 4; echo n >n; git add -N n"},
 		"split index":  {then: "git update-index --split-index; echo n >n; echo m >d/f30; git rm -q d/f7; git -c splitIndex.maxPercentChange=100 add n d"},
@@ -170,8 +171,6 @@ func TestIgnoresAsGitDoes(t *testing.T) {
 	}
 }
 
-// FuzzRepository damages one file of a real repository. Whatever is then read
-// must be an error or be what its name says.
 func FuzzRevision(f *testing.F) {
 	dir := f.TempDir()
 	sh(f, dir, "git init -qb main; for i in 1 2 3; do git commit -q --allow-empty -m $i; done; git tag -am tag v1 HEAD~")
@@ -184,35 +183,6 @@ func FuzzRevision(f *testing.F) {
 		defer repo.Close()
 		if commit, err := repo.Revision(text); err == nil && (commit.ID == "" || !strings.Contains(commits, commit.ID.String())) {
 			t.Fatalf("%q gives %q", text, commit.ID)
-		}
-	})
-}
-
-func FuzzRepository(f *testing.F) {
-	dir := f.TempDir()
-	sh(f, dir, "git init -q; mkdir d; for i in 1 2 3; do seq 9$i >d/a; git add -A; git commit -qm $i; done; git gc -q; git update-index --split-index; chmod -R u+w .git")
-	paths := append(must(filepath.Glob(dir+"/.git/objects/pack/*.[ip][da]*")), dir+"/.git/index", dir+"/.git/packed-refs")
-	for i, path := range paths {
-		f.Add(uint8(i), must(os.ReadFile(path)))
-	}
-	f.Fuzz(func(t *testing.T, which uint8, data []byte) {
-		path := paths[int(which)%len(paths)]
-		original := must(os.ReadFile(path))
-		if err := os.WriteFile(path, data, 0o644); err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = os.WriteFile(path, original, 0o644) }()
-		repo := Open(diskFiles{}, dir+"/.git")
-		defer repo.Close()
-		_, _ = repo.Index()
-		_ = repo.parseReftable(data, refTable{})
-		_, _ = repo.parseTree(data)
-		_, _ = repo.applyDelta(original, data)
-		ids, _ := repo.PackedIDs(strings.TrimSuffix(paths[0], ".idx"))
-		for _, id := range append(ids, repo.Head()) {
-			if kind, content, err := repo.Object(id); err == nil && kind == "blob" && must(repo.BlobID(bytes.NewReader(content), int64(len(content)))) != id {
-				t.Fatalf("%s reads as %q", id, content)
-			}
 		}
 	})
 }

@@ -212,6 +212,7 @@ func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 			MtimeSeconds: binary.BigEndian.Uint32(fixed[8:]), Size: binary.BigEndian.Uint32(fixed[36:]),
 		})
 	})
+	linked, seen := false, map[string]bool{}
 	for err == nil && len(rest) >= 8 {
 		size := int64(binary.BigEndian.Uint32(rest[4:]))
 		if size > int64(len(rest)-8) {
@@ -219,31 +220,39 @@ func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 		}
 		switch body := rest[8 : 8+size]; {
 		case string(rest[:4]) == "TREE":
-			_, err = r.parseCachedTree(body, "", x.Trees)
+			_, err = r.parseCachedTree(body, "", x.Trees, seen)
+		case string(rest[:4]) == "link" && linked: // each would add all shared entries again
+			err = ErrCorrupt
 		case string(rest[:4]) == "link" && maySplit:
-			err = r.joinShared(x, body)
+			linked, err = true, r.joinShared(x, body)
 		}
 		rest = rest[8+size:]
 	}
 	return x, err
 }
 
-func (r *Repo) parseCachedTree(data []byte, parent string, trees map[string]ID) ([]byte, error) {
+// parseCachedTree reads one directory and those below it. seen holds their paths:
+// one given twice, or in two spellings, could show us one tree and git another.
+func (r *Repo) parseCachedTree(data []byte, parent string, trees map[string]ID, seen map[string]bool) ([]byte, error) {
 	name, data, _ := bytes.Cut(data, []byte{0})
 	counts, data, ok := bytes.Cut(data, []byte{'\n'})
 	entries, subtrees, _ := strings.Cut(string(counts), " ")
 	dir := filepath.Join(parent, "./"+string(name))
-	children, err := strconv.Atoi(subtrees)
-	if !ok || err != nil || len(dir) > 4096 || parent != "" && len(dir) <= len(parent) && parent != "." || dir == parent {
+	children, err := strconv.ParseInt(subtrees, 10, 32) // git keeps both counts in an int
+	if !ok || err != nil || len(dir) > 4096 || parent == "" && len(name) > 0 || parent != "" && !isSegment(string(name)) || seen[dir] {
 		return nil, ErrCorrupt
 	}
-	if count, err := strconv.Atoi(entries); err != nil || count >= 0 && len(data) < r.idSize {
+	if r.effort += int64(len(dir)) + 64; r.effort > maxEffort { // a few bytes can add a long path
+		return nil, ErrTooLarge
+	}
+	seen[dir] = true
+	if count, err := strconv.ParseInt(entries, 10, 32); err != nil || count >= 0 && len(data) < r.idSize {
 		return nil, ErrCorrupt
 	} else if count >= 0 {
 		trees[dir], data = ID(data[:r.idSize]), data[r.idSize:]
 	}
 	for ; children > 0 && err == nil; children-- {
-		data, err = r.parseCachedTree(data, dir, trees)
+		data, err = r.parseCachedTree(data, dir, trees, seen)
 	}
 	return data, err
 }

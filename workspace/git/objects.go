@@ -10,12 +10,15 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // A store is a repository's object directories and their packs.
 type store struct {
 	dirs  []string
 	packs []*pack
+	// err is set if there were no descriptors left for a file that git can read.
+	err error
 }
 
 func (r *Repo) objects() *store {
@@ -31,12 +34,20 @@ func (r *Repo) objects() *store {
 			if stem, ok := strings.CutSuffix(name, ".idx"); ok {
 				if p, err := r.openPack(dir + "/pack/" + stem); err == nil {
 					s.packs = append(s.packs, p)
+				} else {
+					s.missed(err)
 				}
 			}
 		}
 	}
 	r.store = s
 	return s
+}
+
+func (s *store) missed(err error) {
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		s.err = err
+	}
 }
 
 // Alternates lists the object directories that an alternates file lends.
@@ -64,9 +75,11 @@ func (r *Repo) Close() {
 func (r *Repo) openLoose(id ID) *os.File {
 	name := id.String()
 	for _, dir := range r.objects().dirs {
-		if f, err := r.files.Open(dir + "/" + name[:2] + "/" + name[2:]); err == nil {
+		f, err := r.files.Open(dir + "/" + name[:2] + "/" + name[2:])
+		if err == nil {
 			return f
 		}
+		r.store.missed(err)
 	}
 	return nil
 }
@@ -87,7 +100,7 @@ func (r *Repo) Has(id ID) bool {
 
 // Object reads an object and checks it against its name. A missing one is fs.ErrNotExist.
 func (r *Repo) Object(id ID) (kind string, data []byte, err error) {
-	kind, data, err = r.read(id, 0)
+	kind, data, err = r.read(id)
 	if err := r.check(id, kind, data, err); err != nil {
 		return "", nil, err
 	}
@@ -117,19 +130,19 @@ func (r *Repo) Verify(id ID) error {
 		}
 	}
 	kind, data, err := r.readLoose(id)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	if r.store.err != nil || errors.Is(err, fs.ErrNotExist) {
+		return r.store.err
 	}
 	return r.check(id, kind, data, err)
 }
 
-func (r *Repo) read(id ID, depth int) (kind string, data []byte, err error) {
+func (r *Repo) read(id ID) (kind string, data []byte, err error) {
 	if len(id) != r.idSize {
 		return "", nil, ErrCorrupt
 	}
 	for _, p := range r.objects().packs {
 		if offset, ok := p.find(id); ok {
-			return r.readPacked(p, offset, depth)
+			return r.readPacked(p, offset, 0)
 		}
 	}
 	return r.readLoose(id)

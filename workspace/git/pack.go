@@ -6,18 +6,24 @@ import (
 	"encoding/binary"
 	"io"
 	"math"
-	"os"
-	"sort"
+	"strings"
 )
 
-// A pack is a pack file with its index, version 2. See gitformat-pack(5).
+// A pack is a pack file with its index, version 1 or 2. See gitformat-pack(5).
 type pack struct {
-	index, data *os.File
+	index, data packFile
 	idSize      int64
 	fanout      [256]int64
+	// The names start at names, stride bytes apart. In version 1 each follows its offset.
+	names, stride int64
 	// bases keeps recent results, since deltas share their chains.
 	bases     map[int64]object
 	baseBytes int
+}
+
+type packFile interface {
+	io.ReaderAt
+	io.Closer
 }
 
 type object struct {
@@ -26,8 +32,9 @@ type object struct {
 }
 
 const (
-	packNames     = 8 + 256*4 // where the names start in an index
-	maxDeltaDepth = 4095      // git's own limit
+	indexMagic    = "\xfftOc\x00\x00\x00\x02" // version 1 has none
+	fanoutSize    = 256 * 4
+	maxDeltaDepth = 4095 // git's own limit
 	maxBaseBytes  = 32 << 20
 )
 
@@ -37,23 +44,39 @@ func (r *Repo) openPack(stem string) (*pack, error) {
 		return nil, err
 	}
 	p := &pack{index: index, idSize: int64(r.idSize), bases: map[int64]object{}}
-	var header [packNames]byte
-	if _, err = index.ReadAt(header[:], 0); err != nil || string(header[:8]) != "\xfftOc\x00\x00\x00\x02" {
-		err = ErrCorrupt
-	} else {
+	if err = p.readHeader(); err == nil {
 		p.data, err = r.files.Open(stem + ".pack")
 	}
 	if err != nil {
 		_ = index.Close()
 		return nil, err
 	}
-	for i := range p.fanout {
-		p.fanout[i] = int64(binary.BigEndian.Uint32(header[8+4*i:]))
-	}
 	return p, nil
 }
 
+func (p *pack) readHeader() error {
+	header := make([]byte, len(indexMagic)+fanoutSize)
+	if _, err := p.index.ReadAt(header, 0); err != nil {
+		return ErrCorrupt
+	}
+	p.names, p.stride = fanoutSize+4, 4+p.idSize
+	if string(header[:len(indexMagic)]) == indexMagic {
+		p.names, p.stride, header = int64(len(header)), p.idSize, header[len(indexMagic):]
+	}
+	for i := range p.fanout {
+		if p.fanout[i] = int64(binary.BigEndian.Uint32(header[4*i:])); i > 0 && p.fanout[i] < p.fanout[i-1] {
+			return ErrCorrupt
+		}
+	}
+	return nil
+}
+
 func (p *pack) close() { _, _ = p.index.Close(), p.data.Close() }
+
+func (p *pack) indexReaches(size int64) bool {
+	n, _ := p.index.ReadAt(make([]byte, 1), size-1)
+	return n == 1
+}
 
 // indexAt reads from the index; past its end there are zeros, which name nothing.
 func (p *pack) indexAt(offset, size int64) []byte {
@@ -62,23 +85,38 @@ func (p *pack) indexAt(offset, size int64) []byte {
 	return buf
 }
 
+// find probes exactly as git's bsearch_hash does. In an index that is out of order
+// or repeats a name, any other search could miss the copy that git reads.
 func (p *pack) find(id ID) (offset int64, ok bool) {
-	const large = 1 << 31
-	first, count := int64(0), p.fanout[255]
+	low, high := int64(0), p.fanout[id[0]]
 	if id[0] > 0 {
-		first = p.fanout[id[0]-1]
+		low = p.fanout[id[0]-1]
 	}
-	name := func(i int64) ID { return ID(p.indexAt(packNames+i*p.idSize, p.idSize)) }
-	i := first + int64(sort.Search(int(p.fanout[id[0]]-first), func(i int) bool { return name(first+int64(i)) >= id }))
-	if i >= count || name(i) != id {
-		return 0, false
+	for low < high {
+		switch i := low + (high-low)/2; strings.Compare(string(p.indexAt(p.names+i*p.stride, p.idSize)), string(id)) {
+		case 0:
+			return p.offset(i), true
+		case 1:
+			high = i
+		default:
+			low = i + 1
+		}
 	}
-	offsets := packNames + count*(p.idSize+4)
-	offset = int64(binary.BigEndian.Uint32(p.indexAt(offsets+4*i, 4)))
+	return 0, false
+}
+
+func (p *pack) offset(i int64) int64 {
+	const large = 1 << 31
+	if p.stride != p.idSize {
+		return int64(binary.BigEndian.Uint32(p.indexAt(p.names+i*p.stride-4, 4)))
+	}
+	count := p.fanout[255]
+	offsets := p.names + count*(p.idSize+4)
+	offset := int64(binary.BigEndian.Uint32(p.indexAt(offsets+4*i, 4)))
 	if offset >= large {
 		offset = int64(binary.BigEndian.Uint64(p.indexAt(offsets+4*count+8*(offset-large), 8)) & math.MaxInt64)
 	}
-	return offset, true
+	return offset
 }
 
 // PackedIDs lists the objects of the pack whose files start with stem.
@@ -88,13 +126,13 @@ func (r *Repo) PackedIDs(stem string) ([]ID, error) {
 		return nil, err
 	}
 	defer p.close()
-	if info, err := p.index.Stat(); err != nil || p.fanout[255]*p.idSize > min(info.Size(), maxTable) {
+	if size := p.fanout[255] * p.stride; size > maxTable || !p.indexReaches(p.names+size) {
 		return nil, ErrTooLarge
 	}
-	names := string(p.indexAt(packNames, p.fanout[255]*p.idSize))
+	names := string(p.indexAt(p.names, p.fanout[255]*p.stride))
 	ids := make([]ID, p.fanout[255])
 	for i := range ids {
-		ids[i] = ID(names[i*r.idSize:][:r.idSize])
+		ids[i] = ID(names[i*int(p.stride):][:r.idSize])
 	}
 	return ids, nil
 }
@@ -121,7 +159,12 @@ func (r *Repo) readPacked(p *pack, offset int64, depth int) (kind string, data [
 		used += length
 		kind, base, err = r.readPacked(p, offset-back, depth+1)
 	case code == namedDelta && used+r.idSize <= n:
-		kind, base, err = r.read(ID(buf[used:used+r.idSize]), depth+1)
+		// Git takes the base from this pack, whatever another holds under that name.
+		at, ok := p.find(ID(buf[used : used+r.idSize]))
+		if !ok {
+			return "", nil, ErrCorrupt
+		}
+		kind, base, err = r.readPacked(p, at, depth+1)
 		used += r.idSize
 	default:
 		err = ErrCorrupt

@@ -1,6 +1,7 @@
 package git
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"strconv"
@@ -9,7 +10,7 @@ import (
 	"cagerun/policy"
 )
 
-// maxRefs bounds the loose refs that are read.
+// maxRefs bounds the loose refs, and the entries of the stash, that are read.
 const maxRefs = 200_000
 
 // refTable holds refs as they are stored: a name in hexadecimal, or "ref: NAME".
@@ -75,6 +76,9 @@ func (r *Repo) readRefFiles(table refTable) error {
 		}
 	}
 	log, _ := readFile(r.files, r.Common+"/logs/refs/stash", maxTable)
+	if bytes.Count(log, []byte("\n")) > maxRefs {
+		return ErrTooLarge
+	}
 	for i, line := range strings.Split(string(log), "\n") {
 		_, table["refs/stash@"+strconv.Itoa(i)], _ = strings.Cut(line, " ")
 	}

@@ -2,6 +2,7 @@ package git
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"strings"
@@ -17,7 +18,7 @@ func (r *Repo) readReftables(table refTable) error {
 		}
 		for name := range strings.FieldsSeq(string(list)) { // oldest first
 			data, err := readFile(r.files, dir+"/reftable/"+name, maxTable)
-			if err == nil {
+			if err = cmp.Or(err, r.spend(len(data))); err == nil {
 				err = r.parseReftable(data, table)
 			}
 			if err != nil {

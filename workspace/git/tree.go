@@ -38,7 +38,7 @@ func (r *Repo) parseTree(data []byte) (entries []Entry, ok bool) {
 		head, rest, _ := bytes.Cut(data, []byte{0})
 		modeText, name, _ := strings.Cut(string(head), " ")
 		mode, err := strconv.ParseUint(modeText, 8, 32)
-		if err != nil || len(rest) < r.idSize || name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
+		if err != nil || len(rest) < r.idSize || !isSegment(name) {
 			return nil, false
 		}
 		entries, data = append(entries, Entry{name, uint32(mode), ID(rest[:r.idSize])}), rest[r.idSize:]
@@ -47,6 +47,10 @@ func (r *Repo) parseTree(data []byte) (entries []Entry, ok bool) {
 	// A name given twice could show us one content and git another.
 	distinct := slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name == b.Name })
 	return distinct, len(distinct) == len(entries)
+}
+
+func isSegment(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.Contains(name, "/")
 }
 
 func find(entries []Entry, name string) Entry {
