@@ -157,3 +157,19 @@ func TestLedgerIsCapped(t *testing.T) {
 		t.Errorf("%d rows, %d dropped, first %+v", len(rows), dropped, rows[0])
 	}
 }
+
+// Reading a pipe empties it, but a file that is also the command's input can be read again.
+func TestABrokeredSecretIsNotTheCommandsInput(t *testing.T) {
+	c := testConfig(t, policy.Policy{Secrets: []string{"KEY=@key@api.test"}})
+	writeFile(t, filepath.Join(c.Home, "key"), hostValue)
+	input, err := os.Open(filepath.Join(c.Home, "key"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer input.Close()
+	defer func(stdin *os.File) { os.Stdin = stdin }(os.Stdin)
+	os.Stdin = input
+	if _, err := New(c); err == nil || !strings.Contains(err.Error(), "standard input") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -92,6 +92,9 @@ func readSecret(c *Config, grant policy.SecretGrant) (*secret, error) {
 		return nil, fmt.Errorf("--env %s would put that secret in the command's environment; drop it", one.name)
 	}
 	source := "$" + one.name
+	if grant.Host != nil && isInputFile(one.file) {
+		return nil, fmt.Errorf("the command could read %s from its standard input; name the file without redirecting it, or use a pipe", one.name)
+	}
 	if one.file != "" {
 		content, err := readAtMost(one.file, maxSecret+1)
 		if err != nil {
@@ -119,6 +122,13 @@ func readSecret(c *Config, grant policy.SecretGrant) (*secret, error) {
 	one.placeholder = "cagerun-placeholder-" + strings.ToLower(rand.Text())
 	one.inside, one.outside = needlesOf(one.name, one.placeholder), needlesOf(one.name, one.value)
 	return one, nil
+}
+
+// isInputFile reports whether path is a regular file that the command inherits.
+func isInputFile(path string) bool {
+	file, fileErr := os.Stat(path)
+	input, inputErr := os.Stdin.Stat()
+	return fileErr == nil && inputErr == nil && file.Mode().IsRegular() && os.SameFile(file, input)
 }
 
 // unsetError repeats the name only if it looks like one, since it may be a value
