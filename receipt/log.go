@@ -83,7 +83,7 @@ func (l *Log) keyLost() error {
 		l.dir, ErrTampered, keyFile)
 }
 
-// Appended, if set at start-up, hears of each receipt that this process stores.
+// Appended hears of each receipt that this process stores, if it is set at start-up.
 var Appended func(*Receipt)
 
 // Append redacts r in place, also of the given secret values, then chains,
