@@ -44,8 +44,10 @@ func TestLastWordsReachASlowServer(t *testing.T) {
 	server, closed := sendAndEnd(t, testConfig(t, policy.Policy{}))
 	var total int64
 	var err error
-	for n := int64(0); err == nil; total += n {
+	for err == nil {
+		var n int64
 		n, err = io.CopyN(io.Discard, server, lastBytes/32)
+		total += n
 		time.Sleep(lastWords / 12)
 	}
 	if <-closed; total != lastBytes || !errors.Is(err, io.EOF) {

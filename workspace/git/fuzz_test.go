@@ -17,7 +17,7 @@ const smallHistory = "git init -q; mkdir d; for i in 1 2; do seq 4$i >d/a; git a
 func FuzzIndex(f *testing.F) {
 	dir := f.TempDir()
 	f.Add([]byte(sh(f, dir, smallHistory+"cat .git/index")))
-	f.Add([]byte(sh(f, dir, "git update-index --index-version 4; touch n; git add -N n; cat .git/index")))
+	f.Add([]byte(sh(f, dir, "git config index.threads 2; git update-index --index-version 4; touch n; git add -N n; cat .git/index")))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if bits, _, ok := readBitmap(data, 100); ok && len(bits) != 100 {
 			t.Fatalf("%d bits", len(bits))

@@ -64,14 +64,16 @@ git tag -am tag v1 HEAD~2; git branch old HEAD~5; echo dirty >big; git stash -q
 
 func TestReadsAsGitDoes(t *testing.T) {
 	for name, c := range map[string]struct{ init, then string }{
-		"loose":        {},
-		"packed":       {then: "git gc -q --aggressive"},
-		"named deltas": {then: "git -c repack.useDeltaBaseOffset=false repack -qadf"},
-		"pack index 1": {then: "git -c pack.indexVersion=1 gc -q"},
-		"sha256":       {init: "--object-format=sha256", then: "git gc -q"},
-		"index v4":     {then: "git update-index --index-version 4; echo n >n; git add -N n"},
-		"split index":  {then: "git update-index --split-index; echo n >n; echo m >d/f30; git rm -q d/f7; git -c splitIndex.maxPercentChange=100 add n d"},
-		"sparse index": {then: "git sparse-checkout set --sparse-index other"},
+		"loose":          {},
+		"packed":         {then: "git gc -q --aggressive"},
+		"named deltas":   {then: "git -c repack.useDeltaBaseOffset=false repack -qadf"},
+		"pack index 1":   {then: "git -c pack.indexVersion=1 gc -q"},
+		"sha256":         {init: "--object-format=sha256", then: "git gc -q"},
+		"index v4":       {then: "git update-index --index-version 4; echo n >n; git add -N n"},
+		"threads":        {then: "git config index.threads 4; git update-index --index-version 4"},
+		"threads, split": {init: "--object-format=sha256", then: "git config index.threads 4; git update-index --split-index; for f in d/*[12]; do echo m >$f; done; git -c splitIndex.maxPercentChange=100 add d"},
+		"split index":    {then: "git update-index --split-index; echo n >n; echo m >d/f30; git rm -q d/f7; git -c splitIndex.maxPercentChange=100 add n d"},
+		"sparse index":   {then: "git sparse-checkout set --sparse-index other"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

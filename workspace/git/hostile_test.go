@@ -169,3 +169,33 @@ func TestRefsAreBounded(t *testing.T) {
 		}
 	}
 }
+
+// With threads, which it uses for any large index, git goes where two tables of
+// offsets say. They can lead into the body of an extension that others skip.
+func TestRefusesAnIndexThatGitReadsOtherwise(t *testing.T) {
+	dir := t.TempDir()
+	honest := []byte(sh(t, dir, "git init -q; git config index.threads 3; touch a b; git add a b; cat .git/index"))
+	table := bytes.Index(honest, []byte("IEOT"))
+	if _, err := bare().parseIndex(honest, true); err != nil || table < 0 {
+		t.Fatalf("got %v for %q", err, honest)
+	}
+	const first, entrySize = 12, 64
+	hidden := bytes.Replace(honest[first+entrySize:table], []byte("b\x00"), []byte("x\x00"), 1)
+	headers := slices.Concat([]byte("IEOT"), be32(20))
+	offsets := slices.Concat(headers, be32(1), be32(first), be32(1), be32(table+8), be32(1))
+	for name, start := range map[string]int{"the table of entries": table, "the start of extensions": table + 8 + entrySize} {
+		outer := slices.Concat([]byte("SKIP"), be32(entrySize))
+		sum := sha1.Sum(slices.Concat(outer, headers))
+		if start != table {
+			outer, sum = slices.Concat([]byte("SKIP"), be32(entrySize+len(offsets))), sha1.Sum(headers)
+		}
+		data := slices.Concat(honest[:table], outer, hidden, offsets, []byte("EOIE"), be32(24), be32(start), sum[:], make([]byte, sha1.Size))
+		put(t, dir+"/.git/index", data)
+		if got := sh(t, dir, "git ls-files"); got != "a\nx\n" {
+			t.Fatalf("%s: git reads %q", name, got)
+		}
+		if _, err := bare().parseIndex(data, true); !errors.Is(err, ErrCorrupt) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

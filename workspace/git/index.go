@@ -2,6 +2,7 @@ package git
 
 import (
 	"bytes"
+	"crypto/sha1"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -120,6 +121,9 @@ func (r *Repo) Tracked(names map[string]bool) map[string]bool {
 		data, _ = ReadAll(f, maxTable)
 		extensions, _ = r.scanIndex(data, visit)
 	}
+	if len(extensions) >= 8 && string(extensions[:4]) == "IEOT" { // all that git writes before a link
+		extensions = extensions[min(8+int(binary.BigEndian.Uint32(extensions[4:])), len(extensions)):]
+	}
 	if bytes.HasPrefix(extensions, []byte("link")) {
 		if x, err := r.Index(); err == nil {
 			for name := range names {
@@ -201,7 +205,13 @@ func offsetVarint(data []byte) (value int64, n int) {
 
 func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 	x := &Index{Trees: map[string]ID{}}
+	var starts []int // of each entry; -1 if its name needs the one before
 	rest, err := r.scanIndex(data, func(name, fixed []byte) {
+		start := cap(data) - cap(fixed)
+		if bytes.IndexByte(data[start+len(fixed):], 0) != len(name) {
+			start = -1
+		}
+		starts = append(starts, start)
 		flags := uint32(binary.BigEndian.Uint16(fixed[statSize+r.idSize:])&^nameMask) << 16
 		if flags>>16&extended != 0 {
 			flags |= uint32(binary.BigEndian.Uint16(fixed[statSize+r.idSize+2:]))
@@ -212,6 +222,9 @@ func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 			MtimeSeconds: binary.BigEndian.Uint32(fixed[8:]), Size: binary.BigEndian.Uint32(fixed[36:]),
 		})
 	})
+	if err == nil && r.pointsElsewhere(data, len(data)-r.idSize-len(rest)) {
+		return nil, ErrCorrupt
+	}
 	linked, seen := false, map[string]bool{}
 	for err == nil && len(rest) >= 8 {
 		size := int64(binary.BigEndian.Uint32(rest[4:]))
@@ -221,6 +234,8 @@ func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 		switch body := rest[8 : 8+size]; {
 		case string(rest[:4]) == "TREE":
 			_, err = r.parseCachedTree(body, "", x.Trees, seen)
+		case string(rest[:4]) == "IEOT" && !coversInOrder(body, starts):
+			err = ErrCorrupt
 		case string(rest[:4]) == "link" && linked: // each would add all shared entries again
 			err = ErrCorrupt
 		case string(rest[:4]) == "link" && maySplit:
@@ -229,6 +244,31 @@ func (r *Repo) parseIndex(data []byte, maySplit bool) (*Index, error) {
 		rest = rest[8+size:]
 	}
 	return x, err
+}
+
+// pointsElsewhere reports whether the index ends by giving another place for its
+// extensions than the end of its entries. Git's threads would believe it.
+func (r *Repo) pointsElsewhere(data []byte, extensions int) bool {
+	for _, hashSize := range []int{sha1.Size, r.idSize} { // git versions differ
+		at := len(data) - r.idSize - hashSize - 12
+		if at >= 0 && string(data[at:at+4]) == "EOIE" && int64(binary.BigEndian.Uint32(data[at+8:])) != int64(extensions) {
+			return true
+		}
+	}
+	return false
+}
+
+// coversInOrder reports whether the blocks of an offset table, from which git's
+// threads read, are just the entries at starts.
+func coversInOrder(table []byte, starts []int) bool {
+	for table = table[min(4, len(table)):]; len(table) >= 8; table = table[8:] {
+		offset, count := int64(binary.BigEndian.Uint32(table)), int64(binary.BigEndian.Uint32(table[4:]))
+		if count > int64(len(starts)) || count > 0 && offset != int64(starts[0]) {
+			return false
+		}
+		starts = starts[count:]
+	}
+	return len(starts) == 0
 }
 
 // parseCachedTree reads one directory and those below it. seen holds their paths:
