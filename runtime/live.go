@@ -193,11 +193,12 @@ func (l *live) before(c *seccomp.Call, paths []seccomp.Path, places []rootfs.Pla
 		call.Way = workspace.Renames
 	}
 	for i, p := range paths {
-		if p.Op == policy.Delete {
+		switch {
+		case p.Op == policy.Delete:
 			call.From = places[i].Path
-		} else if p.Op == policy.Write || p.Op == policy.Mkdir && !places[i].Exists {
+		case p.Op == policy.Write, p.Op == policy.Mkdir && !places[i].Exists:
 			call.To = places[i].Path
-		} else if c.Action() == seccomp.Link {
+		case c.Action() == seccomp.Link:
 			call.Linked = places[i].Path
 		}
 	}
