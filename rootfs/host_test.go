@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,7 +87,7 @@ func FuzzGitIdentity(f *testing.F) {
 	f.Add("[user]\nname = a\\\n[core]\neditor = b\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		for line := range strings.Lines(identityOf(t, map[string]string{"config": text})) {
-			if key, _, _ := strings.Cut(strings.TrimSpace(line), " "); !strings.Contains(" [user] [init] name email defaultbranch ", " "+key+" ") {
+			if key, _, _ := strings.Cut(strings.TrimSpace(line), " "); !slices.Contains([]string{"[user]", "[init]", "name", "email", "defaultbranch"}, key) {
 				t.Fatalf("kept %q", line)
 			}
 		}

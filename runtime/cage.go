@@ -53,9 +53,9 @@ func (c *cage) live(id identity, name string, socket *os.File) {
 	container, err := libcontainer.Create(rootfs.RuntimeState, "cage", cageConfig(id, name))
 	if err == nil {
 		// libcontainer passes this one variable on, and it spares init some threads.
-		_ = os.Setenv("GOMAXPROCS", "1") // fails only for a malformed name
+		_ = os.Setenv("GOMAXPROCS", "1") //nolint:forbidigo // it offers no other way
 		err = container.Start(c.process)
-		_ = os.Unsetenv("GOMAXPROCS")
+		_ = os.Unsetenv("GOMAXPROCS") //nolint:forbidigo // as above
 	}
 	_ = socket.Close()
 	if err != nil {

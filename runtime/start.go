@@ -78,7 +78,10 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	}
 	r.layout = plan.Layout
 	r.receipt.Command, r.receipt.Directory, r.receipt.Home = r.Command, r.layout.Cwd, r.layout.Home
-	r.receipt.Policy = receipt.Policy{Profile: pol.Profile, SHA256: pol.Digest(), Settings: *pol}
+	// A digest of a weak password would give it away as well as the password does.
+	shown := *pol
+	shown.Env = receipt.NewRedactor(nil).Args(pol.Env)
+	r.receipt.Policy = receipt.Policy{Profile: pol.Profile, SHA256: shown.Digest(), Settings: *pol}
 
 	whyNone, err := r.findWorkspace(plan)
 	if err != nil {
