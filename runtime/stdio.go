@@ -16,7 +16,8 @@ import (
 // stdio connects the command to the caller's streams. Only what leads nowhere
 // else is passed on as it is. A file could be reopened for writing through
 // /proc, a folder walked, a network socket reconnected and a terminal typed
-// into, so those get a pipe or a terminal of the cage's own.
+// into, so those get a pipe or a terminal of the cage's own. So does a pipe of
+// input: reopened, it would carry commands to a shell that reads it next.
 type stdio struct {
 	id       identity
 	pts      int
@@ -52,7 +53,9 @@ func openStdio(id identity, pts int, req *Request, filterFor func(stream string)
 
 func (s *stdio) input(from io.Reader) error {
 	file, _ := from.(*os.File)
-	if s.passDirectly(file, false) {
+	info, _ := file.Stat()
+	piped := info != nil && info.Mode().Type() == os.ModeNamedPipe
+	if !piped && s.passDirectly(file, false) {
 		return nil
 	}
 	r, w, err := s.pipe()
@@ -60,17 +63,24 @@ func (s *stdio) input(from io.Reader) error {
 		return err
 	}
 	s.files = append(s.files, int(r.Fd()))
+	if piped {
+		s.lent = append(s.lent, r)
+		s.outputs.Go(func() {
+			defer w.Close()
+			feed(descriptor(w), descriptor(file))
+		})
+		return nil
+	}
 	sent := make(chan int64, 1)
 	start, err := file.Seek(0, io.SeekCurrent)
-	if info, _ := file.Stat(); err == nil && info != nil && info.Mode().IsRegular() {
+	if err == nil && info != nil && info.Mode().IsRegular() {
 		// What the command did not read stays for the file's next reader, as in
 		// `while read line; do cagerun ...; done <list`.
 		from = io.NewSectionReader(file, start, math.MaxInt64-start)
 		s.rewind = func() {
 			_ = w.Close()
 			read := <-sent
-			unread, _ := unix.IoctlGetInt(descriptor(r), unix.TIOCINQ)
-			_, _ = file.Seek(start+read-int64(unread), io.SeekStart)
+			_, _ = file.Seek(start+read-int64(unread(descriptor(r))), io.SeekStart)
 		}
 	} else {
 		s.lent = append(s.lent, r)
