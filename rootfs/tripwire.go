@@ -120,7 +120,8 @@ func (p *Plan) watched(paths []string) map[string]bool {
 		}
 	}
 	for _, path := range paths {
-		if _, _, mounted := p.mountOver(filepath.Dir(path)); mounted && !policy.Within(path, p.Layout.Home) || !p.Layout.UsersOwn(path) {
+		_, above, mounted := p.mountOver(filepath.Dir(path))
+		if mounted && above.kind != hole && p.entries[path].kind != hole || !p.Layout.UsersOwn(path) {
 			continue
 		}
 		if e := p.entries[path]; e.kind != folder && e.kind != hole {

@@ -70,6 +70,17 @@ func (v *View) Mount(path string) (mount int, name string, ok bool) {
 	return v.mounts[at], "." + path[len(at):], v.attached[at]
 }
 
+// List gives what a folder holds; nothing where the view cannot look.
+func (v *View) List(path string) []os.DirEntry {
+	fd, err := v.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	entries, _ := os.ReadDir(FDPath(fd))
+	return entries
+}
+
 // A Place is where a name leads in the cage.
 type Place struct {
 	Path string

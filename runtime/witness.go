@@ -85,7 +85,7 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		if r.judgePath(c.PID, p.Op, place.Path) || !place.Exists {
 			answer.Skip = false
 		}
-		if p.Op == policy.Delete && c.Action() == seccomp.Touch && r.tripwire.Needs(place.Path) {
+		if p.Op == policy.Delete && c.Action() == seccomp.Touch && r.keptWhenEmpty(place.Path) {
 			answer.Skip = true // made anew, the folder would hide the tripwire from all below it
 		}
 		if r.Policy.Live {
@@ -102,6 +102,12 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		}
 	}
 	return r.live.before(c, paths, places, answer)
+}
+
+// keptWhenEmpty reports whether path is a folder of the tripwire's that holds only
+// others of them. A fuller one must fail to go, or its remover would leave the content.
+func (r *run) keptWhenEmpty(path string) bool {
+	return r.tripwire.Needs(path) && !slices.ContainsFunc(r.view.List(path), func(e os.DirEntry) bool { return !r.tripwire.Needs(path + "/" + e.Name()) })
 }
 
 func changes(paths []seccomp.Path) bool {
