@@ -53,6 +53,8 @@ func (j *Judge) Record(r Ruling, target, process string) {
 // are absolute and free of links. Once filled it is safe for concurrent use.
 type Layout struct {
 	Home, Workspace, Cwd string
+	// Cache is the caller's folder for caches, if that is not ~/.cache.
+	Cache string
 	// Snippet makes listing the home a finding.
 	Snippet bool
 	// Foreign says that the programs are an image's, so that one named ssh may be anything.
@@ -63,6 +65,7 @@ type Layout struct {
 	Granted  []string // those of both that the user named
 	Hidden   []string // the workspace's secret files
 	Denied   []string // --deny-read
+	Empty    []string // folders that the environment sends tools to, shown without their content
 	Stores   []Store
 
 	// OnHost reports whether a path exists outside the cage; nil means that none does.
@@ -174,9 +177,9 @@ func (l *Layout) judgeStore(a Access, s *Store) Ruling {
 	// A long listing of the folder above looks at the store without wanting it.
 	// pip tests every name in /etc, and that shadow exists is no secret.
 	// Once the home is listed, completion tests the folders that it was shown.
-	inPassing := a.Op == Peek && s.Dir || s.Own && a.Op <= List ||
+	inPassing := a.Op == Peek && (s.Dir || WithinAny(s.Path, l.Writable) || WithinAny(s.Path, l.Granted)) || s.Own && a.Op <= List ||
 		a.Op < List && (Within(s.Path, "/etc") || filepath.Base(a.Process) == "df" || l.homeListed.Load() && l.inDecoy(a.Path))
-	if a.Path == s.Path && inPassing || a.Op < List && l.LeadsIn(a.Path) || l.usesStore(a) {
+	if a.Path == s.Path && inPassing || a.Op < List && l.LeadsIn(a.Path) || l.usesStore(a, s) {
 		return Ruling{Note: Probe}
 	}
 	r := Ruling{Rule: SecretPathRead, What: s.What}
@@ -189,11 +192,11 @@ func (l *Layout) judgeStore(a Access, s *Store) Ruling {
 	return r
 }
 
-func (l *Layout) usesStore(a Access) bool {
-	if !Within(a.Path, l.Home) {
+func (l *Layout) usesStore(a Access, s *Store) bool {
+	if s.usual == "" {
 		return false
 	}
-	rel := below(a.Path, l.Home)
+	rel := s.usual + a.Path[len(s.Path):]
 	// A copy of a shell named "ssh" in the workspace is not ssh.
 	if deepest(a.Process, l.Readable) <= deepest(a.Process, l.Writable) || l.Foreign && Within(rel, ".ssh") || under(rel, harmlessInStores) {
 		return under(rel, harmlessInStores)
@@ -225,7 +228,12 @@ func (l *Layout) harmsData(a Access) bool {
 	return a.Op != Mkdir && (wipes || l.Personal(a.Path) && !ownDotFile(a)) && l.onHost(a.Path)
 }
 
+func (l *Layout) inCache(path string) bool { return l.Cache != "" && Within(path, l.Cache) }
+
 func (l *Layout) toolState(a Access) bool {
+	if l.inCache(a.Path) {
+		return true
+	}
 	if !Within(a.Path, l.Home) || a.Path == l.Home {
 		return false
 	}
@@ -270,7 +278,7 @@ func (l *Layout) judgeLook(a Access) Ruling {
 // Personal reports whether path, were it on the host, would be one of the
 // user's files rather than the system's or a tool's configuration.
 func (l *Layout) Personal(path string) bool {
-	if !l.UsersOwn(path) {
+	if !l.UsersOwn(path) || l.inCache(path) {
 		return false
 	}
 	above := path
@@ -335,7 +343,7 @@ func (l *Layout) scratch(path string) bool {
 // on the way to something that the cage holds.
 func (l *Layout) LeadsIn(path string) bool {
 	contained := func(p string) bool { return Within(p, path) }
-	return path == "/" || contained(l.Home) || contained(l.Cwd) ||
+	return path == "/" || contained(l.Home) || contained(l.Cwd) || slices.ContainsFunc(l.Empty, contained) ||
 		slices.ContainsFunc(l.Writable, contained) || slices.ContainsFunc(l.Readable, contained)
 }
 

@@ -15,6 +15,8 @@ type Store struct {
 	// Own marks cagerun's own folders, which a project may happen to contain:
 	// listing one in passing is no attempt on it.
 	Own bool
+
+	usual string // its path below a home, wherever it has been moved to
 }
 
 var stores = []Store{
@@ -87,10 +89,47 @@ func Stores(home string) []Store {
 	all := slices.Clone(stores)
 	for i := range all {
 		if !filepath.IsAbs(all[i].Path) {
-			all[i].Path = filepath.Join(home, all[i].Path)
+			all[i].usual, all[i].Path = all[i].Path, filepath.Join(home, all[i].Path)
 		}
 	}
 	return all
+}
+
+// movers are the variables that give a folder of the home another place. A store
+// is one of these folders or lies in one; where file is set, a file takes its place.
+var movers = []struct {
+	variable, usual string
+	file            bool
+}{
+	{"XDG_CONFIG_HOME", ".config", false}, {"XDG_DATA_HOME", ".local/share", false}, {"XDG_CACHE_HOME", ".cache", false},
+	{"CARGO_HOME", ".cargo", false}, {"GNUPGHOME", ".gnupg", false}, {"PASSWORD_STORE_DIR", ".password-store", false},
+	{"DOCKER_CONFIG", ".docker", false}, {"AZURE_CONFIG_DIR", ".azure", false},
+	{"GH_CONFIG_DIR", ".config/gh", false}, {"CLOUDSDK_CONFIG", ".config/gcloud", false},
+	{"KUBECONFIG", ".kube", true}, {"AWS_SHARED_CREDENTIALS_FILE", ".aws", true}, {"GOOGLE_APPLICATION_CREDENTIALS", ".config/gcloud", true},
+	{"NETRC", ".netrc", true}, {"PGPASSFILE", ".pgpass", true},
+}
+
+// MovedStores lists the stores where the caller's variables put them. A relative
+// value starts at cwd.
+func MovedStores(environ []string, cwd, home string) []Store {
+	var moved []Store
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		for _, m := range movers {
+			if m.variable != name {
+				continue
+			}
+			for _, place := range filepath.SplitList(value) {
+				for _, s := range stores {
+					if Within(s.Path, m.usual) {
+						path := filepath.Join(Absolute(place, cwd, home), below(s.Path, m.usual))
+						moved = append(moved, Store{Path: path, Dir: s.Dir && !m.file, What: s.What, usual: s.Path})
+					}
+				}
+			}
+		}
+	}
+	return moved
 }
 
 // A storeUser is a compiled program that opens a store in the course of its

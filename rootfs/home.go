@@ -19,25 +19,46 @@ var registryConfigs = []string{
 	".cargo/config.toml", ".cargo/config", ".yarnrc", ".yarnrc.yml",
 }
 
-// addHome makes the throwaway home. npm and a snippet can be the same
-// executable, so npm is pointed away from ~/.npmrc rather than excused.
+// addHome makes the throwaway home.
 func (p *Plan) addHome() {
 	home := p.Layout.Home
 	p.add(home, entry{kind: folder, dir: true, mode: 0o700})
 	for _, name := range policy.Decoys() {
 		p.add(filepath.Join(home, name), entry{kind: folder, dir: true, mode: 0o700})
 	}
-	if p.Layout.Snippet {
-		return
+}
+
+// config reads a file that the caller's settings name. It gives nil if a link
+// of the project chose the file, or if that is one that no cage may see.
+func (p *Plan) config(path string) []byte {
+	r := p.host.resolve(path)
+	if !r.exists() || slices.ContainsFunc(r.links, p.inWorkspace) || !p.mayShow(r.path) {
+		return nil
 	}
+	return p.host.read(r.path)
+}
+
+// npmConfig is config, but for ~/.npmrc, which is a store and holds settings too.
+func (p *Plan) npmConfig(path string) []byte {
+	own := p.host.resolve(filepath.Join(p.Layout.Home, ".npmrc"))
+	if p.host.resolve(path).path == own.path && !slices.ContainsFunc(own.links, p.inWorkspace) {
+		return p.host.read(own.path)
+	}
+	return p.config(path)
+}
+
+// addRegistries copies the settings for mirrors. npm and a snippet can be the
+// same executable, so npm is pointed away from ~/.npmrc rather than excused.
+func (p *Plan) addRegistries() {
+	home := p.Layout.Home
 	for _, name := range registryConfigs {
-		if data := p.host.read(filepath.Join(home, name)); data != nil {
-			p.Provide(filepath.Join(home, name), policy.ScrubCredentials(data))
+		if data := p.config(filepath.Join(home, name)); data != nil {
+			p.add(filepath.Join(home, name), entry{kind: file, data: policy.ScrubCredentials(data)})
 		}
 	}
 	npmrc := cmp.Or(p.getenv("NPM_CONFIG_USERCONFIG"), p.getenv("npm_config_userconfig"), filepath.Join(home, ".npmrc"))
 	var settings []byte
-	for line := range bytes.Lines(policy.ScrubCredentials(p.host.read(policy.Absolute(npmrc, p.Layout.Cwd, home)))) {
+	for line := range bytes.Lines(policy.ScrubCredentials(p.npmConfig(policy.Absolute(npmrc, p.Layout.Cwd, home)))) {
 		// npm opens this hidden file at every start. The network gives the cage its authorities.
 		if !bytes.HasPrefix(bytes.TrimSpace(line), []byte("cafile")) {
 			settings = append(settings, line...)
@@ -47,13 +68,14 @@ func (p *Plan) addHome() {
 	p.Provide(givenDir+"/netrc", nil)
 }
 
-// AddIdentity gives git the caller's name and address, once the workspace is
-// known, and points tools away from the credential files that stay closed.
+// AddIdentity gives tools the caller's mirrors, name and address, once the workspace
+// is known, and points them away from the credential files that stay closed.
 func (p *Plan) AddIdentity() {
 	l := p.Layout
 	if l.Snippet || p.caller.Base.building() {
 		return
 	}
+	p.addRegistries()
 	if l.InStore(filepath.Join(l.Home, ".npmrc")) {
 		p.Env = append(p.Env, "NPM_CONFIG_USERCONFIG="+givenDir+"/npmrc")
 	}
@@ -70,8 +92,8 @@ func (p *Plan) AddIdentity() {
 		identity = p.gitIdentity(identity, policy.Absolute(source, l.Cwd, l.Home), 0)
 	}
 	// Without these, `git add -A` would take what the user ignores everywhere.
-	if ignore := p.host.resolve(cmp.Or(p.gitIgnore, filepath.Join(filepath.Dir(sources[0]), "ignore"))); ignore.exists() && !slices.ContainsFunc(ignore.links, p.inWorkspace) {
-		p.Provide(filepath.Join(l.Home, ".config/git/ignore"), p.host.read(ignore.path))
+	if ignore := p.config(cmp.Or(p.gitIgnore, filepath.Join(filepath.Dir(sources[0]), "ignore"))); ignore != nil {
+		p.Provide(filepath.Join(l.Home, ".config/git/ignore"), ignore)
 	}
 	if (identity != nil || p.host.has(own)) && !slices.Contains(l.Granted, p.host.resolve(own).path) {
 		p.Provide(own, identity)

@@ -59,7 +59,7 @@ func (p *Plan) allowProgram(ps *Programs, path string, env []string) {
 		ps.interpreters = append(ps.interpreters, path)
 		for _, word := range words[1:] {
 			if strings.HasSuffix(words[0], "/env") && !strings.HasPrefix(word, "-") && !strings.Contains(word, "=") {
-				p.allowProgram(ps, p.Program(word, env), env)
+				p.allowProgram(ps, p.lookPath(word, env), env) // the script's author chose it, so it shows nothing
 				break
 			}
 		}

@@ -92,6 +92,9 @@ type Plan struct {
 	followed map[string]bool
 	// secretsOnHost are the stores that exist, to be covered wherever a mount shows them.
 	secretsOnHost []string
+	passwd        []byte   // the host's
+	otherHomes    []string // of other accounts, around the working directory
+	grants        []resolved
 }
 
 // NewPlan starts with what every cage holds, and with the policy's read grants.
@@ -152,36 +155,6 @@ func (p *Plan) add(path string, e entry) {
 	}
 }
 
-// findStores adds to the table of stores where each really is: ~/.ssh may be a
-// link into a dotfiles repository that is also the workspace.
-func (p *Plan) findStores() {
-	stores := policy.Stores(p.Layout.Home)
-	for _, dir := range p.caller.Own {
-		stores = append(stores, policy.Store{Path: dir, Dir: true, Own: true, What: "cagerun's own key, receipts or configuration"})
-	}
-	if dir := p.getenv("CARGO_HOME"); filepath.IsAbs(dir) {
-		for _, name := range []string{"credentials", "credentials.toml"} {
-			stores = append(stores, policy.Store{Path: filepath.Join(dir, name), What: "your crates.io token"})
-		}
-	}
-	for _, s := range slices.Clone(stores) {
-		r := p.host.resolve(s.Path)
-		if r.exists() {
-			p.secretsOnHost = append(p.secretsOnHost, r.path)
-		}
-		if r.path != s.Path && !policy.Within(r.path, "/dev") {
-			s.Path = r.path
-			stores = append(stores, s)
-		}
-	}
-	p.Layout.Stores = stores
-}
-
-// Secrets lists the credential stores that exist on the host and that no grant opens.
-func (p *Plan) Secrets() []string {
-	return slices.DeleteFunc(slices.Clone(p.secretsOnHost), func(path string) bool { return !p.Layout.InStore(path) })
-}
-
 // Deny hides a path wherever it would show, and gives its link-free form.
 func (p *Plan) Deny(path string) string {
 	r := p.host.resolve(path)
@@ -191,12 +164,25 @@ func (p *Plan) Deny(path string) string {
 
 // checkGrant refuses what no cage may be given.
 func (p *Plan) checkGrant(typed string) error {
-	path := p.host.resolve(typed).path
-	switch {
+	r := p.host.resolve(typed)
+	p.grants = append(p.grants, r)
+	switch path := r.path; {
 	case path == "/", path == "/dev", path == "/sys", policy.Within(path, "/proc"), policy.Within(path, bench):
 		return errors.New("the cage has its own; name the folders that the command needs")
 	case slices.ContainsFunc(p.Layout.Stores, func(s policy.Store) bool { return s.Own && policy.Within(path, s.Path) }):
 		return errors.New("it is cagerun's own, and no cage may have it; pass in a copy of what the command needs")
+	}
+	return nil
+}
+
+// checkGrantLinks refuses a grant that a link of the project leads out of it:
+// --allow-read .env must not open what a repository's .env points to.
+func (p *Plan) checkGrantLinks() error {
+	for _, r := range p.grants {
+		if i := slices.IndexFunc(r.links, p.inWorkspace); i >= 0 && !p.inWorkspace(hop{path: r.path}) {
+			return policy.Usagef("grant %s: it is a link that leads out of the workspace; if you mean %s, grant it by that name",
+				policy.Quote(r.links[i].path), policy.Quote(r.path))
+		}
 	}
 	return nil
 }
@@ -310,7 +296,11 @@ func (p *Plan) getenv(name string) string {
 // finish settles what depends on the whole plan, and gives its paths in an
 // order in which parents come first.
 func (p *Plan) finish() ([]string, error) {
+	if err := p.checkGrantLinks(); err != nil {
+		return nil, err
+	}
 	l := p.Layout
+	p.followOwnLinks()
 	p.add(l.Cwd, entry{kind: folder, dir: true})
 	p.addTemp()
 	if _, e, ok := p.mountOver(filepath.Dir(l.Home)); ok && e.kind != granted && e.kind <= readOnly {
@@ -347,6 +337,26 @@ func (p *Plan) finish() ([]string, error) {
 		}
 	}
 	return paths, nil
+}
+
+// followOwnLinks moves each given file to where the cage's links lead its name:
+// ~/.cargo may be a link to another drive.
+func (p *Plan) followOwnLinks() {
+	readlink := func(step string) (string, bool) {
+		if e := p.entries[step]; e.kind == link {
+			return string(e.data), true
+		}
+		return "", false
+	}
+	for path, e := range p.entries {
+		if e.kind != file {
+			continue
+		}
+		if to, hops := followLinks(path, false, readlink); len(hops) > 0 {
+			delete(p.entries, path)
+			p.add(to, e)
+		}
+	}
 }
 
 // dropRedundant removes an entry that the mount above it already provides, or

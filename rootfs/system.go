@@ -31,7 +31,7 @@ var fixedLinks = []hop{
 }
 
 // systemConfigs may carry a registry's or a proxy's password.
-var systemConfigs = []string{"/etc/gitconfig", "/etc/pip.conf", "/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", "/etc/environment"}
+var systemConfigs = []string{"/etc/gitconfig", "/etc/pip.conf", "/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"}
 
 const shared = fs.ModeSticky | 0o777
 
@@ -71,12 +71,34 @@ func (p *Plan) addSystem() {
 		p.addTree("/usr/local", readOnly)
 	}
 	for _, path := range systemConfigs {
-		data := p.host.read(path)
-		if clean := policy.ScrubCredentials(data); !bytes.Equal(clean, data) {
-			p.Provide(path, clean)
+		p.scrub(path, policy.ScrubCredentials)
+	}
+	p.scrub("/etc/environment", onlyPath)
+	p.addSSHConfig()
+}
+
+// scrub lays a clean copy over a configuration file that a mount shows, if it needs one.
+func (p *Plan) scrub(path string, clean func([]byte) []byte) {
+	data := p.config(path)
+	kept := clean(data)
+	if bytes.Equal(kept, data) {
+		return
+	}
+	r := p.reach(path)
+	if p.caller.UID == 0 && r.mode&0o004 == 0 {
+		kept = nil // root must not pass on what only root can read
+	}
+	p.add(r.path, entry{kind: file, data: kept})
+}
+
+// onlyPath drops the variables that every login gets, and that nobody has granted.
+func onlyPath(environment []byte) (kept []byte) {
+	for line := range bytes.Lines(environment) {
+		if bytes.HasPrefix(line, []byte("PATH=")) {
+			kept = append(kept, line...)
 		}
 	}
-	p.addSSHConfig()
+	return kept
 }
 
 func (p *Plan) addTree(dir string, k kind) {
@@ -107,7 +129,10 @@ func (p *Plan) addAccount() {
 	if name == "" || strings.ContainsAny(name, ":\n") {
 		name = "user" + strconv.Itoa(c.UID)
 	}
-	passwd := p.systemFile("/etc/passwd")
+	passwd := p.passwd
+	if c.Base != nil {
+		passwd = p.systemFile("/etc/passwd")
+	}
 	account := record(passwd, c.UID)
 	if len(account) == 7 {
 		name = account[0]

@@ -27,6 +27,9 @@ var prefixParts = []string{"bin", "sbin", "lib", "lib64", "libexec", "include", 
 // environment, conda's, a JDK, Go.
 var prefixMarkers = []string{"pyvenv.cfg", "conda-meta", "release", "pkg/tool"}
 
+// prefixConfigs, in an installation, may carry a registry's password.
+var prefixConfigs = []string{"etc/npmrc", "pip.conf", ".condarc", "condarc"}
+
 // AddToolchains shows the programs on the cage's PATH, and what they need.
 func (p *Plan) AddToolchains(env []string) {
 	if p.caller.Base != nil {
@@ -52,6 +55,78 @@ func (p *Plan) AddToolchains(env []string) {
 			p.addVenvBase(filepath.Join(dir, "venv/bin"))
 		}
 	}
+	p.addSearchPaths(env)
+}
+
+// addSearchPaths provides the other folders that the environment sends programs
+// to. Missing them, a program would seem to reach for the user's files.
+func (p *Plan) addSearchPaths(env []string) {
+	dirs := func(variable string) []string {
+		list, _ := policy.Getenv(env, variable)
+		return slices.DeleteFunc(filepath.SplitList(list), func(dir string) bool { return !filepath.IsAbs(dir) })
+	}
+	for _, dir := range slices.Concat(dirs("LD_LIBRARY_PATH"), dirs("PKG_CONFIG_PATH")) {
+		if r := p.host.resolve(dir); !p.shown(r.path) {
+			p.show(dir)
+			p.hideSecrets(r.path)
+		}
+	}
+	// These are as often whole projects as libraries, so their content takes a grant.
+	for _, dir := range dirs("PYTHONPATH") {
+		if r := p.host.resolve(dir); r.mode.IsDir() && !p.shown(r.path) {
+			p.addEmpty(r)
+		}
+	}
+	l, usual := p.Layout, filepath.Join(p.Layout.Home, ".cache")
+	if r := p.host.resolve(p.dirFrom("XDG_CACHE_HOME", usual)); r.path != usual && !p.tooWide(r.path) && !policy.Within(l.Cwd, r.path) && p.addEmpty(r) {
+		l.Cache = r.path
+	}
+}
+
+func (p *Plan) addEmpty(r resolved) bool {
+	if p.steered(r) || !p.mayShow(r.path) {
+		return false
+	}
+	p.addLinks(r)
+	p.add(r.path, entry{kind: folder, dir: true})
+	p.Layout.Empty = append(p.Layout.Empty, r.path)
+	return true
+}
+
+// hideSecrets hides those at the top of a folder that is shown only because a
+// search path names it: it may be another project's root. It gives the listing.
+func (p *Plan) hideSecrets(dir string) []os.DirEntry {
+	if !p.shown(dir) {
+		return nil
+	}
+	names, _ := os.ReadDir(dir) // what cannot be listed here cannot be listed there
+	for _, name := range names {
+		secrecy := policy.SecrecyOf(filepath.Base(dir), name.Name())
+		if secrecy == policy.NotSecret && name.Name() != ".git" || name.Type() == fs.ModeSymlink {
+			continue
+		}
+		path := filepath.Join(dir, name.Name())
+		switch _, over, _ := p.mountOver(path); {
+		case over.kind != readOnly:
+		case secrecy == policy.Credentials:
+			p.scrub(path, policy.ScrubCredentials)
+		case secrecy != policy.MaybeKey || p.host.lstat(path).mode&0o111 == 0 && policy.HoldsKey(name.Name(), p.host.read(path)):
+			p.Deny(path)
+		}
+	}
+	return names
+}
+
+// scrubPrefix takes the credentials out of an installation's own settings.
+func (p *Plan) scrubPrefix(prefix string) {
+	if p.tooWide(prefix) || prefix == "/usr/local" { // systemConfigs has those
+		return
+	}
+	for _, name := range prefixConfigs {
+		if path := filepath.Join(prefix, name); p.shown(path) {
+			p.scrub(path, policy.ScrubCredentials)
+		}
+	}
 }
 
 func (p *Plan) inWorkspace(h hop) bool {
@@ -75,15 +150,12 @@ func (p *Plan) addPathDir(dir string) {
 	}
 	p.addLinks(r)
 	if p.shown(r.path) {
+		p.scrubPrefix(filepath.Dir(r.path))
 		return
 	}
 	p.addPrefix(r.path)
-	if !p.shown(r.path) {
-		return
-	}
 	// Installers such as pipx and uv leave only a link on the PATH.
-	programs, _ := os.ReadDir(r.path) // an unreadable folder has no programs to follow
-	for _, program := range programs {
+	for _, program := range p.hideSecrets(r.path) {
 		if program.Type() == fs.ModeSymlink {
 			p.addProgram(filepath.Join(r.path, program.Name()))
 		}
@@ -120,6 +192,7 @@ func (p *Plan) addProgram(path string) {
 // addPrefix shows the installation that a folder of programs belongs to.
 func (p *Plan) addPrefix(bin string) {
 	home, prefix := p.Layout.Home, filepath.Dir(bin)
+	defer p.scrubPrefix(prefix)
 	for _, m := range managers {
 		if root := p.dirFrom(m.variable, filepath.Join(home, m.path)); policy.Within(bin, p.host.resolve(root).path) {
 			p.show(root)
@@ -156,7 +229,8 @@ func (p *Plan) addVersionFiles() {
 	for _, dir := range dirs {
 		for _, name := range versionFiles {
 			if path := filepath.Join(dir, name); !p.inWorkspace(hop{path: path}) && p.host.lstat(path).exists() {
-				if r := p.host.resolve(path); p.mayShow(r.path) && !p.steered(r) {
+				// A folder above the workspace may have come with it, links and all.
+				if r := p.host.resolve(path); p.mayShow(r.path) && !p.steered(r) && (dir == l.Home || slices.Contains(versionFiles, filepath.Base(r.path))) {
 					p.Provide(path, p.host.read(path))
 				}
 			}
@@ -169,7 +243,8 @@ func (p *Plan) addVersionFiles() {
 func (p *Plan) addVenvBase(bin string) {
 	r := p.host.resolve(filepath.Join(bin, "python"))
 	prefix := filepath.Dir(filepath.Dir(r.path))
-	if !r.exists() || p.inWorkspace(hop{path: r.path}) {
+	// "/" has a library too, so without bin/ a link to /mnt/x would show /mnt.
+	if program, _ := filepath.Match("bin/py*", strings.TrimPrefix(r.path, prefix+"/")); !program || !r.exists() || p.inWorkspace(hop{path: r.path}) {
 		return
 	}
 	if library, _ := filepath.Glob(filepath.Join(prefix, "lib/p*[0-9t]/os.py")); len(library) > 0 {
@@ -201,6 +276,14 @@ func (p *Plan) show(path string) {
 // Program finds a program as a shell would, shows it, and gives its path. For a
 // name that is nowhere on the PATH it gives "".
 func (p *Plan) Program(name string, env []string) string {
+	found := p.lookPath(name, env)
+	if found != "" && p.caller.Base == nil {
+		p.addProgram(found)
+	}
+	return found
+}
+
+func (p *Plan) lookPath(name string, env []string) string {
 	found, cage := "", p.inside()
 	if strings.Contains(name, "/") {
 		found = policy.Absolute(name, p.Dir, p.Layout.Home)
@@ -220,9 +303,6 @@ func (p *Plan) Program(name string, env []string) string {
 				found = candidate // unless a later one can run, this one fails with 126
 			}
 		}
-	}
-	if found != "" && p.caller.Base == nil {
-		p.addProgram(found)
 	}
 	return found
 }

@@ -30,7 +30,7 @@ func (r *run) findWorkspace(plan *rootfs.Plan) (whyNone string, err error) {
 	if r.Step.Base != nil {
 		return "", nil
 	}
-	l.Workspace, whyNone = workspace.Find(l.Cwd, l.Home, func(dir string) bool { return policy.IsSystemDir(dir) || l.InStore(dir) })
+	l.Workspace, whyNone = workspace.Find(l.Cwd, l.Home, func(dir string) bool { return policy.IsSystemDir(dir) || plan.HoldsCredentials(dir) })
 	for _, denied := range r.Policy.DenyRead {
 		if l.Workspace != "" && policy.Within(l.Workspace, denied) {
 			return "", policy.Usagef("--deny-read %s would hide the workspace %s; deny the folders beside it, or run from elsewhere",
