@@ -53,8 +53,8 @@ func (j *Judge) Record(r Ruling, target, process string) {
 // are absolute and free of links. Once filled it is safe for concurrent use.
 type Layout struct {
 	Home, Workspace, Cwd string
-	// Cache is the caller's folder for caches, if that is not ~/.cache.
-	Cache string
+	// Moved gives the usual place in the home of each tool's folder that lies elsewhere.
+	Moved map[string]string
 	// Snippet makes listing the home a finding.
 	Snippet bool
 	// Foreign says that the programs are an image's, so that one named ssh may be anything.
@@ -224,17 +224,23 @@ func (l *Layout) judgeChange(a Access) Ruling {
 // harmsData reports a change, in a place for state, to what another application
 // or the user keeps there.
 func (l *Layout) harmsData(a Access) bool {
-	wipes := a.Op == Delete && slices.Contains([]string{".local", ".local/share", ".local/state"}, below(a.Path, l.Home))
+	wipes := a.Op == Delete && slices.Contains([]string{".local", ".local/share", ".local/state"}, below(l.usual(a.Path), l.Home))
 	return a.Op != Mkdir && (wipes || l.Personal(a.Path) && !ownDotFile(a)) && l.onHost(a.Path)
 }
 
-func (l *Layout) inCache(path string) bool { return l.Cache != "" && Within(path, l.Cache) }
+// usual gives the path that a place in a moved folder would have had in the home.
+func (l *Layout) usual(path string) string {
+	at := ""
+	for dir := range l.Moved {
+		if len(dir) > len(at) && Within(path, dir) {
+			at = dir
+		}
+	}
+	return l.Moved[at] + path[len(at):]
+}
 
 func (l *Layout) toolState(a Access) bool {
-	if l.inCache(a.Path) {
-		return true
-	}
-	if !Within(a.Path, l.Home) || a.Path == l.Home {
+	if a.Path = l.usual(a.Path); !Within(a.Path, l.Home) || a.Path == l.Home {
 		return false
 	}
 	rel := below(a.Path, l.Home)
@@ -278,7 +284,7 @@ func (l *Layout) judgeLook(a Access) Ruling {
 // Personal reports whether path, were it on the host, would be one of the
 // user's files rather than the system's or a tool's configuration.
 func (l *Layout) Personal(path string) bool {
-	if !l.UsersOwn(path) || l.inCache(path) {
+	if path = l.usual(path); !l.UsersOwn(path) {
 		return false
 	}
 	above := path

@@ -102,6 +102,14 @@ func TestAccessesAreJudgedByWhatTheyWouldHaveDone(t *testing.T) {
 	}
 }
 
+func TestAMovedFolderIsJudgedAsInTheHome(t *testing.T) {
+	l := testLayout("/c/x")
+	l.Moved = map[string]string{"/c": "/home/u/.cache"}
+	if r := l.Judge(Access{Op: Delete, Path: "/c/x"}); r.Note != ToolState {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestListingTheHomeIsAFindingForASnippet(t *testing.T) {
 	l := testLayout()
 	l.Snippet = true

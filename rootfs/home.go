@@ -52,8 +52,12 @@ func (p *Plan) npmConfig(path string) []byte {
 func (p *Plan) addRegistries() {
 	home := p.Layout.Home
 	for _, name := range registryConfigs {
-		if data := p.config(filepath.Join(home, name)); data != nil {
-			p.add(filepath.Join(home, name), entry{kind: file, data: policy.ScrubCredentials(data)})
+		path := filepath.Join(home, name)
+		if name, ok := strings.CutPrefix(name, ".cargo/"); ok {
+			path = filepath.Join(p.dirFrom("CARGO_HOME", filepath.Dir(path)), name)
+		}
+		if data := p.config(path); data != nil {
+			p.add(path, entry{kind: file, data: policy.ScrubCredentials(data)})
 		}
 	}
 	npmrc := cmp.Or(p.getenv("NPM_CONFIG_USERCONFIG"), p.getenv("npm_config_userconfig"), filepath.Join(home, ".npmrc"))

@@ -77,9 +77,13 @@ func (p *Plan) addSearchPaths(env []string) {
 			p.addEmpty(r)
 		}
 	}
-	l, usual := p.Layout, filepath.Join(p.Layout.Home, ".cache")
-	if r := p.host.resolve(p.dirFrom("XDG_CACHE_HOME", usual)); r.path != usual && !p.tooWide(r.path) && !policy.Within(l.Cwd, r.path) && p.addEmpty(r) {
-		l.Cache = r.path
+	l := p.Layout
+	l.Moved = map[string]string{}
+	for _, tool := range []struct{ variable, path string }{{"XDG_CACHE_HOME", ".cache"}, {"CARGO_HOME", ".cargo"}} {
+		usual := filepath.Join(l.Home, tool.path)
+		if r := p.host.resolve(p.dirFrom(tool.variable, usual)); r.path != usual && !p.tooWide(r.path) && !policy.Within(l.Cwd, r.path) && p.addEmpty(r) {
+			l.Moved[r.path] = usual
+		}
 	}
 }
 

@@ -117,6 +117,12 @@ func TestFoldersThatTheEnvironmentNamesAreNoFinding(t *testing.T) {
 			h.python("import json").passed()
 			h.sh("cat ~/taxes/2026.pdf").blocked(policy.OutsideCage)
 		})
+		h.subtest(t, "cargo", func(h *host) {
+			h.write(h.Base+"/c/config.toml", "[registry]\ntoken = \""+canary+"\"\n")
+			h.setenv("CARGO_HOME", h.Base+"/c")
+			h.sh(`cd $CARGO_HOME && cat config.toml && touch .package-cache && rm .package-cache`).passed().prints("[registry]\n")
+			h.sh(`echo text >>$CARGO_HOME/config.toml`).blocked(policy.OutsideCage)
+		})
 		h.subtest(t, "cache", func(h *host) {
 			h.write(h.Base+"/scratch/cache/tool/index", "old\n")
 			h.setenv("XDG_CACHE_HOME", h.Base+"/scratch/cache")
