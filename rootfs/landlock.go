@@ -159,3 +159,14 @@ func (r *Root) allowExecute(ruleset int, ps *Programs) error {
 	}
 	return nil
 }
+
+// Unexecutable makes an anonymous file, as memfd_create would with these flags,
+// that a cage with a list of programs cannot run. Before Linux 6.3 a memfd
+// cannot be sealed so; it is then a nameless file of the store, which Landlock covers.
+func Unexecutable(flags int) (int, error) {
+	fd, err := unix.MemfdCreate("cage", flags&^unix.MFD_EXEC|unix.MFD_NOEXEC_SEAL|unix.MFD_CLOEXEC)
+	if errors.Is(err, unix.EINVAL) {
+		return unix.Open(store, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o666)
+	}
+	return fd, err
+}

@@ -62,6 +62,12 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		return r.live.connect(c)
 	case seccomp.Allocate:
 		return r.allocating(c.Args[1], int64(c.Args[3]))
+	case seccomp.Memfd:
+		flags := int(uint32(c.Args[1]))
+		return seccomp.Answer{CloseOnExec: flags&unix.MFD_CLOEXEC != 0, Open: func() (int, unix.Errno) {
+			fd, err := rootfs.Unexecutable(flags)
+			return fd, errnoOf(err)
+		}}
 	case seccomp.Exec:
 		return r.executing(c)
 	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown, seccomp.Confine:
@@ -131,7 +137,7 @@ func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 	if r.tripwire == nil {
 		r.judgePath(c.PID, policy.Stat, place.Path)
 	}
-	anonymous := strings.HasPrefix(place.Path, "/memfd:")
+	anonymous := strings.HasSuffix(place.Path, " (deleted)")
 	if !place.Exists && !anonymous || place.Is(unix.S_IFDIR) {
 		return seccomp.Answer{} // a search of the PATH
 	}

@@ -33,6 +33,7 @@ const (
 	Connect                // to an address
 	Allocate               // disk space, which fallocate takes faster than any watchdog looks
 	Confine                // the caller, with Landlock
+	Memfd                  // an anonymous file
 )
 
 // A witnessed call is one that the listener or the tripwire can decode.
@@ -87,6 +88,7 @@ func changing() []witnessed {
 		{"connect", Connect, nil},
 		{"fallocate", Allocate, nil},
 		{"landlock_restrict_self", Confine, nil},
+		{"memfd_create", Memfd, nil},
 	}
 }
 

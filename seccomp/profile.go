@@ -19,7 +19,8 @@ type Profile struct {
 	Unwitnessed bool
 	// PinnedCPUs refuses a change of affinity, when that is what limits CPU.
 	PinnedCPUs bool
-	// NamedPrograms refuses executable memfds, which Landlock cannot tell from allowed programs.
+	// NamedPrograms traps memfd_create, because Landlock lets any memfd be executed.
+	// The witness must answer in its place, and never let it go on.
 	NamedPrograms bool
 	// Root traps fchown: a root that holds one id must still unpack archives.
 	Root bool
@@ -82,15 +83,11 @@ func (p Profile) rules() []rule {
 	rules = append(rules, byFlags("unshare", 0, slices.Concat(namespaceFlags, []uint64{unix.CLONE_NEWTIME}), p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, ioctlRules()...)
 
-	memfd := rule{call: "memfd_create", action: libseccomp.ActAllow}
-	if p.NamedPrograms { // on ENOSYS, callers fall back to /dev/shm
-		memfd.when = masked(1, unix.MFD_NOEXEC_SEAL, unix.MFD_NOEXEC_SEAL)
-	}
 	affinity := rule{call: "sched_setaffinity", action: libseccomp.ActAllow}
 	if p.PinnedCPUs {
 		affinity.action = fail(unix.EPERM)
 	}
-	rules = slices.Concat(rules, []rule{affinity, memfd}, p.witnessRules())
+	rules = slices.Concat(rules, []rule{affinity}, p.witnessRules())
 	if p.Build {
 		names := pretended.names()
 		rules = slices.DeleteFunc(rules, func(r rule) bool { return slices.Contains(names, r.call) })
@@ -119,8 +116,10 @@ func (p Profile) witnessRules() []rule {
 			somePath := libseccomp.ScmpCondition{Argument: 1, Op: libseccomp.CompareNotEqual}
 			rules = append(rules, rule{w.name, libseccomp.ActAllow, []libseccomp.ScmpCondition{noPath}},
 				rule{w.name, watch, []libseccomp.ScmpCondition{somePath}})
-		case w.name == "fchown" && !p.Root:
+		case w.name == "fchown" && !p.Root, w.action == Memfd && !p.NamedPrograms:
 			rules = append(rules, rule{call: w.name, action: libseccomp.ActAllow})
+		case w.action == Memfd:
+			rules = append(rules, rule{call: w.name, action: p.trap(fail(unix.ENOSYS))})
 		default:
 			rules = append(rules, rule{call: w.name, action: watch})
 		}

@@ -117,7 +117,8 @@ func TestProgramOnlyInANixStyleStore(t *testing.T) {
 		h.symlink("/nix/store/e5f6-profile", "~/.local/state/nix/profiles/profile")
 		h.symlink(".local/state/nix/profiles/profile", "~/.nix-profile")
 		h.prependPath("~/.nix-profile/bin")
-		h.sameAsNative("greet").prints("hello\n")
+		// The store exists only in the host's own mount namespace, so env does the search.
+		h.sameAsNative("env", "greet").prints("hello\n")
 	})
 }
 
