@@ -8,7 +8,6 @@
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 struct entry cagerun_entry = {.cgroupfs = -1};
@@ -39,10 +38,6 @@ __attribute__((constructor)) static void enter(int argc, char **argv) {
 	e->gid = getegid();
 	// Go raises this limit for itself; the command gets the caller's.
 	getrlimit(RLIMIT_NOFILE, &e->files);
-
-	// Go's monitor thread wakes every 20 microseconds, which is a tenth of the
-	// processor time of a short run. The command gets the usual slack again.
-	prctl(PR_SET_TIMERSLACK, 500000UL);
 
 	// Init is in the cage already. A server stays outside, and
 	// gives each job a process of its own.

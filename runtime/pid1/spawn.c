@@ -94,7 +94,6 @@ static int child(void *arg) {
 	must(s, "limit processes", limit(RLIMIT_NPROC, s->processes));
 	must(s, "limit file size", limit(RLIMIT_FSIZE, s->file_size));
 	must(s, "set CPU affinity", sched_setaffinity(0, s->affinity_size, (cpu_set_t *)s->affinity));
-	must(s, "restore timer precision", prctl(PR_SET_TIMERSLACK, 50000UL)); // the kernel's default
 	// Where this is refused the old keyring stays, and the filter refuses its use.
 	syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
 
