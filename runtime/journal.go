@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,8 +26,8 @@ type journal struct {
 	file     *os.File
 	redactor *receipt.Redactor
 	// keep leaves the folder for recovery. spent says that only empty folders
-	// are left in it: freeing those waits for the drive, which the next run can
-	// do while its cage starts.
+	// are left in it: freeing those waits for the drive, which a later run can
+	// do while its command works.
 	keep, spent bool
 }
 
@@ -120,12 +121,17 @@ func (j *journal) close() {
 	_ = j.lock.Close()
 }
 
-// sweep removes what earlier runs have spent.
+// sweep removes what earlier runs have spent. It leaves that until this run has
+// started, unless a row of very short runs has let too much pile up.
 func sweep(stateDir string) {
+	const pile, startUp = 32, 50 * time.Millisecond
 	dir := filepath.Join(stateDir, spentDir)
 	runs, err := os.ReadDir(dir)
 	if err != nil {
 		_ = os.Mkdir(dir, 0o700) // without it, runs remove their own folders
+	}
+	if len(runs) < pile {
+		time.Sleep(startUp)
 	}
 	for _, entry := range runs {
 		_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // another run may be at it too

@@ -32,8 +32,6 @@ func init() {
 	}
 	go func() {
 		runtime.LockOSThread()
-		// libcontainer has left one processor, which its waiting thread would hold.
-		runtime.GOMAXPROCS(3)
 		conn := &wire.Conn{FD: socket}
 		err := serve(conn)
 		_ = conn.Send(wire.Message{Kind: wire.Failed, Fields: []string{err.Error()}}) // there is nobody else to tell
