@@ -188,6 +188,7 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 	// While libcontainer finishes, there is time for what would otherwise be waited for.
 	go sweep(r.StateDir)
 	warmLibcontainer()
+	seccomp.Prepare()
 	if err := r.mountAll(mounts); err != nil {
 		return err
 	}

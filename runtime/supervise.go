@@ -75,32 +75,29 @@ func (r *run) supervise(ctx context.Context) error {
 // receive passes init's messages on until its last. What a waiting caller needs
 // it handles itself.
 func (r *run) receive(messages chan<- wire.Message) {
-	defer close(messages)
 	for {
 		m, err := r.cage.Receive()
 		switch {
 		case err != nil:
+			close(messages)
 			return
 		case m.Kind == wire.Uncovered:
 			r.uncovered <- struct{}{}
 		case m.Kind == wire.Listening && len(m.Files) == 1:
-			r.listen(os.NewFile(uintptr(m.Files[0]), "seccomp"))
+			// The command's execve is waiting, so the listener gets the thread that is awake.
+			r.listener = seccomp.NewListener(os.NewFile(uintptr(m.Files[0]), "seccomp"), r)
+			r.listening.Store(true)
+			go r.receive(messages)
+			if err := r.listener.Serve(); err != nil {
+				r.lostWitness(err.Error())
+			}
+			return
 		default:
 			if messages <- m; m.Kind == wire.Exited || m.Kind == wire.Failed {
 				return
 			}
 		}
 	}
-}
-
-func (r *run) listen(file *os.File) {
-	r.listener = seccomp.NewListener(file, r)
-	r.listening.Store(true)
-	go func() {
-		if err := r.listener.Serve(); err != nil {
-			r.lostWitness(err.Error())
-		}
-	}()
 }
 
 func (r *run) heard(m wire.Message) error {

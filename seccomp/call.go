@@ -33,6 +33,9 @@ var decodable = sync.OnceValue(func() map[int32]*witnessed {
 	return byNumber
 })
 
+// Prepare does ahead the work that the first trapped call would wait for.
+func Prepare() { decodable() }
+
 // Waiting finds the call that a blocked thread is in, if it is one that names a path.
 func Waiting(pid int) (*Call, bool) {
 	var buf [256]byte

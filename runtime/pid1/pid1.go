@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/opencontainers/runc/libcontainer"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // makes the namespaces before Go starts
@@ -31,7 +30,6 @@ func init() {
 		return
 	}
 	go func() {
-		runtime.LockOSThread()
 		conn := &wire.Conn{FD: socket}
 		err := serve(conn)
 		_ = conn.Send(wire.Message{Kind: wire.Failed, Fields: []string{err.Error()}}) // there is nobody else to tell
