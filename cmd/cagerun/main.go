@@ -64,7 +64,9 @@ func subcommands() []*cobra.Command {
 
 func main() {
 	root := cageCommand()
-	root.AddCommand(subcommands()...)
+	if len(os.Args) < 2 || os.Args[1] != "--" { // the commonest call needs none of them
+		root.AddCommand(subcommands()...)
+	}
 	offerService(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// Cobra rejects flags and arguments before this hook runs.
