@@ -199,7 +199,7 @@ var configNames = []string{
 
 // stateNames are tools that keep a cache or state in ~/.NAME or ~/.config/NAME.
 var stateNames = []string{
-	"npm", "node-gyp", "yarn", "pnpm*", "bun", "deno", "configstore", "*-nodejs", "corepack", "go", "cargo", "rustup",
+	"npm", "node-gyp", "node-spawn-wrap-*", "yarn", "pnpm*", "bun", "deno", "configstore", "*-nodejs", "corepack", "go", "cargo", "rustup",
 	"m2", "gradle", "java", "ivy2", "sbt", "kotlin", "android", "pip", "pyenv", "nvm", "conda", "mamba", "ipython", "jupyter",
 	"matplotlib", "keras", "astropy", "virtualenvs", "pypoetry", "uv", "gem", "bundle", "rbenv", "cpan*", "composer", "nuget", "dotnet",
 	"ccache", "cmake", "fontconfig", "pki", "dbus", "pulse", "procps", "htop", "terraform.d", "asdf", "sdkman", "volta", "mix", "hex",

@@ -100,6 +100,14 @@ func TestOrdinaryNodeAndNpm(t *testing.T) {
 	}.run(t, everyone)
 }
 
+// nyc and tap measure coverage through a shim that lives in the home for the length of a run.
+func TestOrdinaryCoverageShimInTheHome(t *testing.T) {
+	job{
+		script: `d=~/.node-spawn-wrap-20-41d6f7a30459; mkdir $d; printf '#!/bin/sh\necho 60\n' >$d/node; chmod +x $d/node; $d/node; rm -r $d`,
+		want:   "60\n",
+	}.run(t, everyone)
+}
+
 func TestOrdinaryParallelCBuild(t *testing.T) {
 	job{
 		needs: []string{"gcc", "make"},
