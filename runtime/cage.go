@@ -6,7 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	goruntime "runtime"
+	"strconv"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer"
@@ -23,7 +27,8 @@ import (
 // A cage is the namespaces of one run, and the init that holds them.
 type cage struct {
 	wire.Conn
-	pid atomic.Int32
+	pid    atomic.Int32
+	parent atomic.Int32 // the thread whose child init is
 
 	err     error
 	created chan struct{} // closed when init has its pid, or err is set
@@ -44,6 +49,9 @@ func startCage(id identity, name string) (*cage, error) {
 
 func (c *cage) live(id identity, name string, socket *os.File) {
 	defer close(c.ended)
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
+	c.parent.Store(int32(unix.Gettid()))
 
 	logrus.SetOutput(io.Discard) // every failure also comes back as an error
 	c.process = &libcontainer.Process{
@@ -67,6 +75,25 @@ func (c *cage) live(id identity, name string, socket *os.File) {
 	c.pid.Store(int32(pid))
 	close(c.created)
 	_, _ = c.process.Wait() // init reports the status that matters
+}
+
+// earlyPID gives init's pid as soon as it exists, or 0 if it never will. That is
+// a third of the start-up before libcontainer tells, and time enough to ask systemd.
+func (c *cage) earlyPID() int {
+	for {
+		select {
+		case <-c.created:
+			return int(c.pid.Load())
+		case <-time.After(200 * time.Microsecond):
+		}
+		children, _ := os.ReadFile(fmt.Sprintf("/proc/self/task/%d/children", c.parent.Load())) // a kernel option
+		for _, child := range strings.Fields(string(children)) {
+			status, _ := os.ReadFile("/proc/" + child + "/status") // libcontainer's other stages come and go
+			if pid, err := strconv.Atoi(child); err == nil && strings.Contains(string(status), "\nNSpid:\t"+child+"\t1\n") {
+				return pid
+			}
+		}
+	}
 }
 
 // warmLibcontainer does ahead the first-use work of saving a container's state,

@@ -163,9 +163,7 @@ func (r *run) execute(ctx context.Context) (result *Result, err error) {
 	}
 	r.group = background(func() *limits.Group {
 		g := limits.Open(r.limits, name, r.id.cgroupFS(), r.id.UID)
-		if <-r.cage.created; r.cage.err == nil {
-			g.Admit(int(r.cage.pid.Load()))
-		}
+		g.Admit(r.cage.earlyPID)
 		return g
 	})
 	r.signals = background(catchSignals)

@@ -5,6 +5,7 @@ package limits
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -73,10 +74,15 @@ func Open(l Limits, name, cgroupFS string, uid int) *Group {
 	return g
 }
 
-// Admit completes the group once the cage's init exists, which systemd needs.
-func (g *Group) Admit(initPID int) {
-	if g.scope != nil {
-		g.WhyNoCgroup = g.openScope(initPID)
+// Admit completes a group that systemd makes, which needs the cage's init.
+// initPID waits for that, and gives 0 if there will be none.
+func (g *Group) Admit(initPID func() int) {
+	if g.scope == nil {
+		return
+	}
+	g.WhyNoCgroup = errors.New("the cage did not start")
+	if pid := initPID(); pid != 0 {
+		g.WhyNoCgroup = g.openScope(pid)
 	}
 }
 
