@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"cagerun/scripts/testenv"
 )
 
 const cpythonSuites = `report=$(mktemp); trap 'rm "$report"' EXIT
@@ -62,8 +60,7 @@ func namesUnmappedID(name, outcome, detail string) bool {
 
 // CPython's own tests of files, processes and terminals are an outside oracle.
 func TestCPythonSuitesGiveTheSameResultsCaged(t *testing.T) {
-	chosen := func(id testenv.Identity) bool { return id.FUSE || !id.Root() }
-	each(t, chosen, func(t *testing.T, h *host) {
+	each(t, everyone, func(t *testing.T, h *host) {
 		if h.native("/usr/bin/python3", "-c", "import test.test_fcntl").Status != 0 {
 			t.Skip("needs CPython's test suite (libpython3-testsuite)")
 		}
