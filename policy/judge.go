@@ -130,6 +130,9 @@ func (j *Judge) Find(f Finding) {
 	if row == nil {
 		return
 	}
+	if strings.HasPrefix(f.Hint, "--allow-write ") { // after a look at the same path, only this allows both
+		row.Hint = f.Hint
+	}
 	if row.Count++; row.Count == 1 {
 		j.perRule[f.Rule]++
 		if j.onNew != nil {

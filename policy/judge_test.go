@@ -65,3 +65,13 @@ func FuzzQuote(f *testing.F) {
 		}
 	})
 }
+
+func TestAWriteAfterALookGetsTheHintThatAllowsBoth(t *testing.T) {
+	j := NewJudge(DefaultProfile, nil)
+	for _, hint := range []string{"--allow-read /x", "--allow-write /x", "--allow-read /x"} {
+		j.Find(Finding{Rule: OutsideCage, Target: "/x", Hint: hint})
+	}
+	if got := j.Verdict().Findings[0].Hint; got != "--allow-write /x" {
+		t.Errorf("got %q", got)
+	}
+}
