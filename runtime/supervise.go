@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +46,9 @@ func (r *run) supervise(ctx context.Context) error {
 	const firstLook = 10 * time.Millisecond
 	look, disk, cancelled := time.NewTimer(firstLook), time.NewTicker(diskInterval), ctx.Done()
 	defer disk.Stop()
+	if r.limits.Disk >= roomy && hasRoom(r.StateDir) && hasRoom(cmp.Or(r.layout.Workspace, r.StateDir)) {
+		disk.Reset(2 * diskInterval)
+	}
 	for {
 		select {
 		case m, open := <-messages:
@@ -70,6 +74,15 @@ func (r *run) supervise(ctx context.Context) error {
 			r.killAll()
 		}
 	}
+}
+
+// roomy is space enough that the disk can be looked at half as often, which keeps
+// an idle cage cheap: on such a drive, what is written between two looks fits the reserve.
+const roomy = 16 << 30
+
+func hasRoom(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && int64(st.Bavail)*st.Bsize >= roomy
 }
 
 // receive passes init's messages on until its last. What a waiting caller needs
