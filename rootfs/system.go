@@ -64,7 +64,7 @@ func (p *Plan) addSystem() {
 	// Servers keep sockets in these too. Landlock can refuse those without the
 	// cost of an overlay, which /etc needs anyway for the files that it is given.
 	p.addTree("/etc", readOnly)
-	if LandlockABI() >= landlockSockets {
+	if LandlockHasSockets() {
 		p.addTree("/opt", system)
 	} else {
 		p.addTree("/opt", readOnly)

@@ -117,9 +117,8 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 		return nil, nil, err
 	}
 	plan.AddToolchains(command.Env)
-	if command.Path = plan.Program(r.Command[0], command.Env); filepath.Base(r.Command[0]) != r.Command[0] {
-		command.Path = r.Command[0] // a script knows itself by the name that it was given
-	}
+	program := plan.Program(r.Command[0], command.Env)
+	command.Path = r.execPath(program)
 	switch named := plan.Unshown(r.typed()); {
 	case whyNone != "":
 		plan.GrantFiles(named)
@@ -127,8 +126,17 @@ func (r *run) plan() (*rootfs.Plan, *wire.Command, error) {
 	case len(named) > 0 && r.Scratch == nil:
 		r.Warn(fmt.Sprintf("%s is outside the workspace, so the cage lacks it; allow with: --allow-read %[1]s", policy.Quote(named[0])))
 	}
-	r.programs, err = plan.AllowPrograms(plan.Program(r.Command[0], command.Env), pol.AllowCommand, command.Env)
+	r.programs, err = plan.AllowPrograms(program, pol.AllowCommand, command.Env)
 	return plan, command, err
+}
+
+// execPath gives what to execute for the command, which was found at program. A
+// path stays as it was typed: a script knows itself by the name that it was given.
+func (r *run) execPath(program string) string {
+	if name := r.Command[0]; filepath.Base(name) != name {
+		return name
+	}
+	return program
 }
 
 // pwd keeps the links in the caller's name for the working directory.

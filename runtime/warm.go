@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"errors"
-	"path/filepath"
 	"time"
 
 	"cagerun/receipt"
@@ -36,9 +35,7 @@ func (r *run) resume(plan *rootfs.Plan, command *wire.Command) (err error) {
 	if !shown {
 		return ErrUnfit
 	}
-	if command.Args, command.Path = r.Command, path; filepath.Base(r.Command[0]) != r.Command[0] {
-		command.Path = r.Command[0]
-	}
+	command.Args, command.Path = r.Command, r.execPath(path)
 	fresh, rec := receipt.New(receipt.KindRun, time.Now()), r.receipt
 	rec.ID, rec.Timestamp, rec.Replay, rec.Command = fresh.ID, fresh.Timestamp, fresh.Replay, r.Command
 	return nil
