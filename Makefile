@@ -11,7 +11,7 @@ PREFIX  ?= /usr/local
 export CAGERUN_DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cagerun-dev
 export CGO_ENABLED := 1
 
-.PHONY: build build-arm64 install dist dist-arm64 test-dist demo lint test test-vm vm bench clean
+.PHONY: build build-arm64 install dist dist-arm64 test-dist demo lint test test-real test-vm vm bench clean
 .NOTPARALLEL:
 
 build:
@@ -45,7 +45,7 @@ demo: build
 lint:
 	@scripts/setup build lint
 	go vet $(GOBUILD) $(PKG)
-	scripts/golangci-lint run --build-tags $(TAGS) $(PKG)
+	scripts/golangci-lint run --build-tags $(TAGS),real $(PKG)
 	shellcheck $$(grep -rlE '^#!/bin/sh' scripts .ci)
 
 # -count=1: Go's test cache sees neither the binary nor the machine.
@@ -53,6 +53,11 @@ test: build lint
 	@scripts/setup test
 	CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun go run $(GOBUILD) ./scripts/tally \
 		go test $(GOBUILD) -json -count=1 -vet=off -timeout 30m $(if $(RUN),-run '$(value RUN)') $(PKG)
+
+test-real: build
+	@scripts/setup real
+	cd cmd/cagerun/e2e && CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun \
+		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 30m -run 'TestRealProjects/$(value RUN)'
 
 test-vm: build
 	@scripts/setup vm
