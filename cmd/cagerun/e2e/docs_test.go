@@ -25,22 +25,28 @@ func manual(t *testing.T) map[string]string {
 	return pages
 }
 
-func TestEveryGuaranteeNamesATestThatExists(t *testing.T) {
-	var sources strings.Builder
+// testSources gives the text of every test file and test script.
+func testSources(t *testing.T) (sources []string) {
+	t.Helper()
 	check(t, filepath.WalkDir(sourceTree, func(path string, _ fs.DirEntry, err error) error {
-		if err == nil && strings.HasSuffix(path, "_test.go") {
+		if err == nil && (strings.HasSuffix(path, "_test.go") || strings.HasSuffix(path, ".txtar")) {
 			var text []byte
 			text, err = os.ReadFile(path)
-			sources.Write(text)
+			sources = append(sources, string(text))
 		}
 		return err
 	}))
+	return sources
+}
+
+func TestEveryGuaranteeNamesATestThatExists(t *testing.T) {
+	sources := strings.Join(testSources(t), "")
 	names := regexp.MustCompile("`((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(manual(t)[sourceTree+"/docs/security.md"], -1)
 	if len(names) == 0 {
 		t.Fatal("the page names no test")
 	}
 	for _, name := range names {
-		if !strings.Contains(sources.String(), "\nfunc "+name[1]+"(") {
+		if !strings.Contains(sources, "\nfunc "+name[1]+"(") {
 			t.Errorf("there is no %s", name[1])
 		}
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // packager runs a program as whoever runs the tests, who has Go and the checkout.
-func packager(t *testing.T, dir string, argv ...string) string {
+func packager(t testing.TB, dir string, argv ...string) string {
 	t.Helper()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir = dir
@@ -55,7 +55,7 @@ func (h *host) firstExample(dir string) {
 	h.prependPath(dir)
 	var ran []*result
 	for line := range strings.Lines(source(h.t, "README.md")) {
-		if words := strings.Fields(strings.TrimPrefix(line, "bin/")); len(ran) < 2 && len(words) >= 4 && words[0] == "cagerun" && strings.HasPrefix(words[3], "examples/") {
+		if words := strings.Fields(strings.TrimPrefix(line, "$ bin/")); len(ran) < 2 && len(words) >= 4 && words[0] == "cagerun" && strings.HasPrefix(words[3], "examples/") {
 			h.write(words[3], source(h.t, words[3]))
 			ran = append(ran, h.run(h.command(append([]string{"env"}, words[:4]...)...)).prints("60\n"))
 		}
