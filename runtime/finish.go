@@ -64,13 +64,9 @@ func (r *run) finish() (*Result, error) {
 	result := &Result{Receipt: rec}
 	rec.Exit, result.Own = r.ending.exit()
 
-	outputs, surveyErr := r.output.survey(rec)
-	stageErr := r.staging.finish(rec)
+	stageErr := r.staging.finish(rec, r.output.survey(rec))
 	if stageErr != nil {
 		r.lostWitness(stageErr.Error())
-	}
-	if err := errors.Join(surveyErr, r.output.collect(outputs)); err != nil {
-		r.lostWitness(err.Error())
 	}
 	rec.Record(r.judge.Verdict())
 	if r.Finish != nil {

@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"cmp"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -19,6 +18,7 @@ import (
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/rootfs"
+	"cagerun/workspace"
 )
 
 // Limits on the output folder. Every file becomes a row of the receipt.
@@ -51,8 +51,6 @@ func (r *run) openOutput(plan *rootfs.Plan) (*output, error) {
 	}
 	var err error
 	switch {
-	case r.Policy.Live:
-		err = errors.New("it makes the project read-only, and --live writes straight to it; choose one")
 	case steered:
 		err = errors.New("a link in the project decides where it leads; name the folder itself")
 	case policy.Within(l.Home, dir), r.Scratch == nil && l.Workspace != "" && policy.Within(l.Workspace, dir):
@@ -87,20 +85,15 @@ func (o *output) check() {
 	}
 }
 
-// An outputFile is a regular file that the dead cage left.
-type outputFile struct {
-	name       string
-	executable bool
-}
-
-// survey hashes and judges the files, for collect. Links, FIFOs and the like are
-// left out: whoever opens the output later would follow or wait on them.
-func (o *output) survey(rec *receipt.Receipt) (files []outputFile, err error) {
+// survey hashes and judges the files, and gives those to collect. Links, FIFOs and
+// the like are left out: whoever opens the output later would follow or wait on them.
+func (o *output) survey(rec *receipt.Receipt) *workspace.Output {
 	if o == nil {
-		return nil, nil
+		return nil
 	}
 	r, room, skipped := o.run, o.size, 0
-	err = filepath.Walk(rootfs.Output, func(path string, info fs.FileInfo, err error) error {
+	out := &workspace.Output{Dir: o.dir, From: rootfs.Output}
+	err := filepath.Walk(rootfs.Output, func(path string, info fs.FileInfo, err error) error {
 		name := path[min(len(path), len(rootfs.Output)+1):]
 		switch {
 		case err != nil:
@@ -127,14 +120,20 @@ func (o *output) survey(rec *receipt.Receipt) (files []outputFile, err error) {
 		case rule != "" || r.layout.InStore(to):
 			r.judge.Find(policy.Finding{Rule: cmp.Or(rule, policy.OutsideCage), Target: to})
 		default:
-			files = append(files, outputFile{name, info.Mode()&0o100 != 0})
+			out.Files = append(out.Files, workspace.OutputFile{Name: name, Executable: info.Mode()&0o100 != 0})
 		}
 		return err
 	})
 	if skipped > 0 {
 		r.Warn(fmt.Sprintf("left %d entries out of the output: only regular files are collected, with paths of up to %d bytes", skipped, maxOutputName))
 	}
-	return files, err
+	if err != nil {
+		r.lostWitness("read the output: " + err.Error())
+	}
+	if r.NeverApply && !r.Throwaway {
+		return nil
+	}
+	return out
 }
 
 func (o *output) read(path string) (sum, leaked string, err error) {
@@ -149,80 +148,4 @@ func (o *output) read(path string) (sum, leaked string, err error) {
 	}
 	_, err = io.Copy(hash, file)
 	return hex.EncodeToString(hash.Sum(nil)), leaked, err
-}
-
-// collect copies the files out, unless the run is BLOCKED for more than
-// protected paths.
-func (o *output) collect(files []outputFile) error {
-	if o == nil || o.run.NeverApply && !o.run.Throwaway {
-		return nil
-	}
-	for _, f := range o.run.judge.Verdict().Findings {
-		if f.Stamp.Worse(policy.Held) && !f.Rule.ProtectsPath() {
-			if len(files) > 0 {
-				o.run.Warn("the output is withheld, because the run is BLOCKED")
-			}
-			return nil
-		}
-	}
-	root, err := openFolders("/", o.dir[1:])
-	if err != nil {
-		return fmt.Errorf("collect the output into %q: %w", o.dir, err)
-	}
-	defer root.Close()
-	var first error
-	for _, f := range files {
-		if err := f.deliver(rootfs.FDPath(int(root.Fd()))); err != nil && first == nil {
-			first = fmt.Errorf("collect the output file %q into %q: %w", f.name, o.dir, err)
-		}
-	}
-	return first
-}
-
-// openFolders makes the folders of rel below top, and follows no link among them.
-func openFolders(top, rel string) (*os.File, error) {
-	if rel == "." {
-		return os.Open(top)
-	}
-	above, err := openFolders(top, filepath.Dir(rel))
-	if err != nil {
-		return nil, err
-	}
-	defer above.Close()
-	_ = unix.Mkdirat(int(above.Fd()), filepath.Base(rel), 0o777) // the open says if it matters
-	fd, err := unix.Openat(int(above.Fd()), filepath.Base(rel), unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("make the folder %q: %w", rel, err)
-	}
-	return os.NewFile(uintptr(fd), rel), nil
-}
-
-// deliver replaces a file of the same name in one step, and never writes through it.
-func (f outputFile) deliver(top string) error {
-	dir, err := openFolders(top, filepath.Dir(f.name))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	from, err := os.Open(filepath.Join(rootfs.Output, f.name))
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	at, mode := rootfs.FDPath(int(dir.Fd()))+"/", fs.FileMode(0o666)
-	if f.executable {
-		mode = 0o777
-	}
-	to, err := os.OpenFile(at+".cagerun-"+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return errors.Unwrap(err)
-	}
-	_, err = io.Copy(to, from)
-	if err = cmp.Or(err, to.Close()); err == nil {
-		err = unix.Rename(to.Name(), at+filepath.Base(f.name))
-	}
-	if err != nil {
-		_ = os.Remove(to.Name())
-	}
-	return err
 }

@@ -122,10 +122,10 @@ func (r *run) allocating(mode uint64, size int64) seccomp.Answer {
 func (s *staging) diskUsed(proc string) (used int64, lowOnSpace bool) { return s.stage.DiskUsed(proc) }
 
 // finish applies, holds or withholds the changes, and lists them in the receipt.
-func (s *staging) finish(rec *receipt.Receipt) error {
+func (s *staging) finish(rec *receipt.Receipt, output *workspace.Output) error {
 	r := s.run
 	r.baseline.judge(nil) // a run that changed nothing is not reviewed, yet its stamp decides on its caches
-	result, err := s.stage.Finish(workspace.Ending{NeverApply: r.NeverApply, Leaks: r.network.leakCheck(), Progress: r.Progress, Reviewed: r.baseline.judge})
+	result, err := s.stage.Finish(workspace.Ending{NeverApply: r.NeverApply, Leaks: r.network.leakCheck(), Progress: r.Progress, Reviewed: r.baseline.judge, Output: output})
 	r.baseline.judge(slices.Values(result.Changes)) // a live run's
 	rec.Changes, rec.Dropped.Changes, rec.Overrides = result.Changes, result.Dropped, s.stage.Overrides()
 	return err

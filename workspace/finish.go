@@ -26,6 +26,8 @@ type Ending struct {
 	Progress func(done, total int)
 	// Reviewed, if not nil, sees every staged change while a finding can still hold it.
 	Reviewed func(iter.Seq[receipt.Change])
+	// Output, if not nil, is collected even under NeverApply.
+	Output *Output
 }
 
 // A Result is the changes of a run, for its receipt.
@@ -44,7 +46,7 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 	if s.live != nil {
 		return s.live.finish(end.Leaks)
 	}
-	if s.untouched() {
+	if s.untouched() && end.Output == nil {
 		return Result{}, nil
 	}
 	defer prune(s.StateDir, s.Warn)
@@ -61,13 +63,14 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 	if end.Reviewed != nil {
 		end.Reviewed(r.rows)
 	}
+	collected := r.addOutput(end.Output)
 	verdict := s.Judge.Verdict()
 	if verdict.Stamp == policy.Passed && !end.NeverApply {
 		s.keepCaches()
 	}
 	outcome := decide(&verdict, s.Policy.Hold, end.NeverApply)
 	cachesWait := verdict.Stamp == policy.Held && outcome == stateHeld && s.Root != "" && !s.cachesUntouched()
-	if !cachesWait && !slices.ContainsFunc(r.entries, func(e entry) bool {
+	if !cachesWait && !collected && !slices.ContainsFunc(r.entries, func(e entry) bool {
 		return !e.Quiet || outcome == stateApplied && !e.incidental
 	}) {
 		return Result{}, s.emptyLayers()
@@ -77,7 +80,7 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 		return Result{}, fmt.Errorf("keep the changes: %w", err)
 	}
 	defer c.Close()
-	if outcome == stateApplied {
+	if outcome == stateApplied || collected {
 		c.Progress = end.Progress
 		if err := c.apply(); err != nil {
 			c.reportFailure(s.Judge, err)
@@ -86,7 +89,7 @@ func (s *Stage) Finish(end Ending) (Result, error) {
 	if err := c.tidy(r.spare); err != nil {
 		s.Warn(err.Error())
 	}
-	return c.result(func(int) bool { return true }), nil
+	return c.summary(), nil
 }
 
 func (r *review) rows(yield func(receipt.Change) bool) {
@@ -107,7 +110,7 @@ func (s *Stage) untouched() bool {
 // emptyLayers removes copies and the like that turned out to hold no change. The
 // record goes first, or after a crash their absence would read as deletions.
 func (s *Stage) emptyLayers() error {
-	err := os.Remove(s.dir + "/stage.json")
+	err := os.RemoveAll(s.dir + "/stage.json") // a run with no tree has none
 	for _, t := range s.trees {
 		if err == nil && !s.layerEmpty(t) {
 			err = removeAll(s.upper(t))
@@ -182,6 +185,11 @@ func (r *review) store(outcome state, cachesWait bool) (*Changes, error) {
 			}
 		}
 	}
+	for i := range c.states {
+		if c.isOutput(i) {
+			c.states[i] = stateApplying
+		}
+	}
 	c.keepForDiff()
 	return r.publish(c)
 }
@@ -215,7 +223,7 @@ func makeChangesDir(stateDir string) (string, error) {
 
 // prepareEntries hashes what the receipt will list, and cleans all that could be applied.
 func (r *review) prepareEntries(c *Changes) error {
-	rows, _ := listed(r.entries, func(int) bool { return true })
+	rows, _ := listed(r.entries, func(i int) bool { return !c.isOutput(i) })
 	for _, i := range rows {
 		e := &r.entries[i]
 		if err := errors.Join(ignoreUnreadable(e.Old.hash(e.path())), ignoreUnreadable(e.New.hash(r.source(e)))); err != nil {
@@ -312,7 +320,7 @@ func Recover(o Options) (Result, error) {
 		for _, name := range c.LeftOut {
 			o.Judge.Find(policy.Finding{Rule: policy.WriteConflict, Target: name})
 		}
-		return c.result(func(int) bool { return true }), c.tidy(nil)
+		return c.summary(), c.tidy(nil)
 	} else if !errors.Is(err, ErrNoChanges) {
 		return Result{}, err
 	}

@@ -45,6 +45,38 @@ func TestOutputIsCollectedAndHashed(t *testing.T) {
 	})
 }
 
+func TestOutputCanBeUndone(t *testing.T) {
+	each(t, rootAndUser, func(t *testing.T, h *host) {
+		const write = `cd $CAGERUN_OUTPUT; mkdir sub; printf new | tee report.csv >sub/more; `
+		h.write("~/results/report.csv", "only copy")
+		undone := func(r *result) {
+			t.Helper()
+			r.outputs("~/results", "report.csv", "new", "sub/more", "new")
+			h.cagerun("undo", r.receipt().ID).status(0).stdoutHas("2 changes")
+			h.wantFile("~/results/report.csv", "only copy")
+			h.wantAbsent("~/results/sub")
+		}
+		undone(h.sh(write, "--output", "~/results").passed())
+
+		// Other changes wait as they would without an output.
+		held := h.sh(write+"echo x >~/granted/file", "--output", "~/results", "--allow-write", h.mkdir("~/granted"), "--hold")
+		if changes := held.receipt().Changes; len(changes) != 1 || changes[0].Outcome != receipt.Held {
+			t.Errorf("the changes are %+v", changes)
+		}
+		h.wantAbsent("~/granted/file")
+		undone(held)
+
+		h.Dir = h.Home // no workspace
+		undone(h.sh(write, "--output", "results").passed())
+		h.cagerun("diff", "last").status(0).stdoutHas("-only copy", "+new")
+		h.sh(`echo x >$CAGERUN_OUTPUT/results`, "--output", "results/new/deep").passed().outputs("~/results/new/deep", "results", "x\n")
+		h.sh(`echo x >$CAGERUN_OUTPUT/new`, "--output", "results").held(policy.Incomplete).stderrHas("is a folder")
+		h.wantFile("~/results/new/deep/results", "x\n")
+		h.sh("true", "--output", "empty").passed()
+		h.must("test", "-d", "empty")
+	})
+}
+
 func TestOutputHasAHardCap(t *testing.T) {
 	each(t, rootAndUser, func(t *testing.T, h *host) {
 		h.sh(`head -c 2M /dev/zero >$CAGERUN_OUTPUT/full`, "--output", "out", "--disk", "2m").passed()

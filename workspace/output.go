@@ -1,0 +1,126 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"cagerun/policy"
+)
+
+// roleOutput is the folder of --output. The cage never sees it.
+const roleOutput role = "output"
+
+// An Output is what a run made for the folder of --output. It moves like any
+// change, so undo brings back what it replaces; but it does not wait for
+// approval, and the receipt lists it apart.
+type Output struct {
+	// Dir is on the host, and may be missing. From holds the files now.
+	Dir, From string
+	// Files are regular, and have been judged.
+	Files []OutputFile
+}
+
+// An OutputFile is named from the top of the output.
+type OutputFile struct {
+	Name       string
+	Executable bool
+}
+
+// addOutput adds the output to the entries, unless the run is BLOCKED for more than
+// protected paths, and reports whether it added any.
+func (r *review) addOutput(o *Output) bool {
+	if o == nil {
+		return false
+	}
+	if slices.ContainsFunc(r.Judge.Verdict().Findings, func(f policy.Finding) bool { return f.Stamp.Worse(policy.Held) && !f.Rule.ProtectsPath() }) {
+		if len(o.Files) > 0 {
+			r.Warn("the output is withheld, because the run is BLOCKED")
+		}
+		return false
+	}
+	t := &tree{index: len(r.trees), role: roleOutput, path: o.Dir, base: o.Dir, copied: true}
+	for t.top = lstat(t.base); !t.top.isDir(); t.top = lstat(t.base) {
+		t.base = filepath.Dir(t.base)
+	}
+	r.trees, r.groups = append(r.trees, t), map[string]uint32{}
+	c := &collector{review: r, tree: t, folders: map[string]bool{t.base: true}, empty: len(o.Files) == 0}
+	before := len(r.entries)
+	err := os.MkdirAll(r.upper(t), 0o700)
+	if err == nil {
+		err = c.folder(o.Dir)
+	}
+	for _, f := range o.Files {
+		err = cmp.Or(err, c.file(filepath.Join(o.From, f.Name), filepath.Join(o.Dir, f.Name), f.Executable))
+	}
+	if err != nil {
+		r.find(policy.Incomplete, "collect the output: "+err.Error())
+	}
+	return len(r.entries) > before
+}
+
+// A collector copies an output into its layer. The output only adds and replaces
+// files: it takes no folder away, and follows no link.
+type collector struct {
+	*review
+	tree    *tree
+	folders map[string]bool
+	empty   bool
+}
+
+func (c *collector) folder(path string) error {
+	if c.folders[path] {
+		return nil
+	}
+	if err := c.folder(filepath.Dir(path)); err != nil {
+		return err
+	}
+	old, staged := lstat(path), c.tree.inLayer(c.upper(c.tree), path)
+	if old.exists() && !old.isDir() {
+		return fmt.Errorf("%q is not a folder", path)
+	}
+	if err := os.Mkdir(staged, 0o777); err != nil {
+		return err
+	}
+	if c.folders[path] = true; !old.exists() {
+		c.entries = append(c.entries, entry{Path: exact(path), Tree: c.tree.index, New: lstat(staged), Quiet: !c.empty})
+	}
+	return nil
+}
+
+func (c *collector) file(from, path string, executable bool) error {
+	if err := c.folder(filepath.Dir(path)); err != nil {
+		return err
+	}
+	old, staged, mode := lstat(path), c.tree.inLayer(c.upper(c.tree), path), fs.FileMode(0o666)
+	if old.isDir() {
+		return fmt.Errorf("%q is a folder", path)
+	}
+	if executable {
+		mode = 0o777
+	}
+	src, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	dst, err := os.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(dst, src)
+	if err = errors.Join(err, dst.Close()); err == nil {
+		c.entries = append(c.entries, entry{Path: exact(path), Tree: c.tree.index, Old: old, New: lstat(staged)})
+	}
+	return err
+}
+
+func (c *Changes) isOutput(i int) bool { return c.Trees[c.Entries[i].Tree].Role == roleOutput }
+
+// summary lists the changes for the run's own receipt.
+func (c *Changes) summary() Result { return c.result(func(i int) bool { return !c.isOutput(i) }) }
