@@ -1,16 +1,13 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
 	"cagerun/runtime/project"
@@ -34,7 +31,7 @@ func runCommand() *cobra.Command {
 	}
 	var choices project.Choices
 	flags, out := addPolicyFlags(cmd), addOutputFlags(cmd)
-	trust := cmd.Flags().Bool("trust", false, "accept what cagerun.yaml asks for, for this run")
+	trust := cmd.Flags().Bool("trust", false, "accept what cagerun.yaml asks for and the images of the Dockerfile, for this run")
 	runtimeFlag(cmd, &choices.Runtime)
 	cmd.Flags().StringArrayVar(&choices.BuildArgs, "build-arg", nil, "give an ARG of the Dockerfile a value, as `NAME=VALUE`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -66,6 +63,12 @@ func runCommand() *cobra.Command {
 		}
 		pol.AnchorSecrets(p.Request.Dir, p.Home)
 		p.Command = command
+		choices.Accept = func(repository, why string) error {
+			if *trust {
+				return nil
+			}
+			return askForImage(p, repository, why, targets)
+		}
 		req, err := p.Prepare(cmd.Context(), pol, choices)
 		if err != nil {
 			return out.failedStep(err)
@@ -110,28 +113,6 @@ func openProject(cmd *cobra.Command, targets []string, flags *policyFlags, quiet
 
 // cacheDir holds the checkouts of git URLs.
 func cacheDir() (string, error) { return xdgDir("XDG_CACHE_HOME", ".cache") }
-
-func describeAsks(p *project.Project, asks []string) string {
-	return fmt.Sprintf("%s of %s asks for:\n  %s", p.FileName, policy.Quote(p.Origin), strings.Join(asks, "\n  "))
-}
-
-// askToTrust fails unless a person at a terminal accepts the file.
-func askToTrust(p *project.Project, asks, targets []string) error {
-	if !atTerminal() {
-		return policy.Usagef("%s\nyou have not accepted this content; read it, then use '%s', or --trust for one run",
-			describeAsks(p, asks), policy.ScrubCredentials([]byte(commandLine(append([]string{"cagerun", "trust"}, targets...)))))
-	}
-	for line := range strings.SplitSeq(describeAsks(p, asks), "\n") {
-		warnf("%s", line)
-	}
-	_ = unix.IoctlSetInt(unix.Stdin, unix.TCFLSH, unix.TCIFLUSH) // what was typed ahead is no answer
-	fmt.Fprint(os.Stderr, "Grant this until the file changes? [y/N]: ")
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of input is a no
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-		return policy.Usagef("%s was not accepted, so nothing ran", p.FileName)
-	}
-	return p.Trust()
-}
 
 // failedStep reports a clone, an install or a RUN that was not PASSED as the
 // run itself would be: by its receipt and its status.

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
 	"cagerun/runtime/project"
@@ -15,7 +19,9 @@ func trustCommand() *cobra.Command {
 		Use: "trust [DIR|GIT_URL[#REF]]", Short: "Accept what a project's cagerun.yaml asks for, until the file changes",
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 	}
-	revoke := cmd.Flags().Bool("revoke", false, "take the acceptance back")
+	revoke := cmd.Flags().Bool("revoke", false, "take back all that was accepted")
+	images := cmd.Flags().StringArray("image", nil, "instead, let its Dockerfile pull the image `NAME` with your login")
+	cmd.MarkFlagsMutuallyExclusive("revoke", "image")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		p, err := openProject(cmd, args, &policyFlags{}, *asJSON)
@@ -27,6 +33,9 @@ func trustCommand() *cobra.Command {
 		switch {
 		case *revoke:
 			err, outcome = p.Revoke(), "no longer accepted"
+		case len(*images) > 0:
+			asks, err = p.TrustImages(*images...)
+			outcome = fmt.Sprintf("the Dockerfile of %s may pull %s", policy.Quote(p.Origin), strings.Join(asks, ", "))
 		case p.FileName == "":
 			err = policy.Usagef("%s has no %s, so there is nothing to accept", policy.Quote(p.Origin), project.FileName)
 		default:
@@ -41,7 +50,7 @@ func trustCommand() *cobra.Command {
 				Trusted bool     `json:"trusted"`
 				Asks    []string `json:"asks"`
 			}{p.Origin, !*revoke, asks})
-		case len(asks) > 0:
+		case len(asks) > 0 && len(*images) == 0:
 			outcome = describeAsks(p, asks) + "\n" + outcome
 		}
 		for line := range strings.SplitSeq(outcome, "\n") {
@@ -50,4 +59,43 @@ func trustCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+func describeAsks(p *project.Project, asks []string) string {
+	return fmt.Sprintf("%s of %s asks for:\n  %s", p.FileName, policy.Quote(p.Origin), strings.Join(asks, "\n  "))
+}
+
+func askToTrust(p *project.Project, asks, targets []string) error {
+	if err := consent(describeAsks(p, asks), "Grant this until the file changes?", targets); err != nil {
+		return err
+	}
+	return p.Trust()
+}
+
+func askForImage(p *project.Project, repository, why string, targets []string) error {
+	request := fmt.Sprintf("%s asks to pull %s, with your login if you have one\n  (%s)", policy.Quote(p.Origin), repository, why)
+	err := consent(request, "Let this project pull it from now on?", slices.Concat([]string{"--image", repository}, targets))
+	if err == nil {
+		_, err = p.TrustImages(repository)
+	}
+	return err
+}
+
+// consent fails unless a person at a terminal says yes. Elsewhere it names the
+// arguments of trust that would accept the request.
+func consent(request, question string, args []string) error {
+	if !atTerminal() {
+		return policy.Usagef("%s\nyou have not accepted this; read it, then use '%s', or --trust for one run",
+			request, policy.ScrubCredentials([]byte(commandLine(append([]string{"cagerun", "trust"}, args...)))))
+	}
+	for line := range strings.SplitSeq(request, "\n") {
+		warnf("%s", line)
+	}
+	_ = unix.IoctlSetInt(unix.Stdin, unix.TCFLSH, unix.TCIFLUSH) // what was typed ahead is no answer
+	fmt.Fprint(os.Stderr, question+" [y/N]: ")
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of input is a no
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return policy.Usagef("it was not accepted, so the project did not run")
+	}
+	return nil
 }

@@ -3,7 +3,6 @@ package dockerfile
 import (
 	"archive/tar"
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"path"
@@ -39,6 +38,11 @@ type Builder struct {
 	Context Context
 	// Args are NAME=VALUE entries that replace the defaults of ARG.
 	Args []string
+	// Project names whose steps these are. A step may have fetched what only this
+	// project was allowed to, so no other gets its result.
+	Project string
+	// Open gives an image of a registry, or refuses. The builder closes it.
+	Open func(ref string) (*image.Image, error)
 	// Run fails unless the step succeeded and its changes may be kept.
 	Run func(Step) error
 
@@ -61,7 +65,7 @@ type stage struct {
 }
 
 // Build gives the image of the last stage, and builds only what that needs.
-func (b *Builder) Build(ctx context.Context) (*image.Image, error) {
+func (b *Builder) Build() (*image.Image, error) {
 	b.built = map[int]*stage{}
 	defer func() {
 		for _, tree := range b.held {
@@ -76,7 +80,7 @@ func (b *Builder) Build(ctx context.Context) (*image.Image, error) {
 			return nil, in.failed(err)
 		}
 	}
-	last, err := b.stage(ctx, len(b.File.stages)-1)
+	last, err := b.stage(len(b.File.stages) - 1)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +91,7 @@ func (b *Builder) Build(ctx context.Context) (*image.Image, error) {
 	return &image.Image{Tree: tree, Digest: image.Digest(last.key, last.config), Config: last.config}, nil
 }
 
-func (b *Builder) stage(ctx context.Context, i int) (*stage, error) {
+func (b *Builder) stage(i int) (*stage, error) {
 	if s := b.built[i]; s != nil {
 		return s, nil
 	}
@@ -98,7 +102,7 @@ func (b *Builder) stage(ctx context.Context, i int) (*stage, error) {
 	}
 	var from *stage
 	if err == nil {
-		from, err = b.source(ctx, i, name)
+		from, err = b.source(i, name)
 	}
 	if err == nil && len(from.config.OnBuild) > 0 {
 		err = policy.Usagef("%s has ONBUILD instructions, which are not supported", policy.Quote(name))
@@ -111,7 +115,7 @@ func (b *Builder) stage(ctx context.Context, i int) (*stage, error) {
 		s.config.Env = with(s.config.Env, policy.ImagePath)
 	}
 	for _, in := range r.steps {
-		if err := b.carryOut(ctx, s, in); err != nil {
+		if err := b.carryOut(s, in); err != nil {
 			return nil, in.failed(err)
 		}
 	}
@@ -128,9 +132,9 @@ func (b *Builder) checkPlatform(word string) error {
 }
 
 // source gives the earlier stage or the registry's image that stage i calls name.
-func (b *Builder) source(ctx context.Context, i int, name string) (*stage, error) {
+func (b *Builder) source(i int, name string) (*stage, error) {
 	if earlier := b.File.stageBefore(i, name); earlier >= 0 {
-		return b.stage(ctx, earlier)
+		return b.stage(earlier)
 	}
 	if name == "scratch" {
 		s := &stage{key: image.Key(name)}
@@ -139,7 +143,7 @@ func (b *Builder) source(ctx context.Context, i int, name string) (*stage, error
 	if _, local := policy.LocalImage(name); local || strings.HasPrefix(name, "sha256:") {
 		return nil, policy.Usagef("%s must name an earlier stage, or an image in a registry", policy.Quote(name))
 	}
-	img, err := b.Store.Open(ctx, name)
+	img, err := b.Open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -187,12 +191,12 @@ func (s *stage) absolute(name string) string {
 	return path.Join("/", s.config.WorkingDir, name)
 }
 
-func (b *Builder) carryOut(ctx context.Context, s *stage, in instruction) (err error) {
+func (b *Builder) carryOut(s *stage, in instruction) (err error) {
 	switch c := &s.config; in.name {
 	case "RUN":
 		return b.run(s, in)
 	case "COPY", "ADD":
-		return b.copy(ctx, s, in)
+		return b.copy(s, in)
 	case "ARG":
 		return b.declare(in, &s.args, c.Env)
 	case "ENV":
@@ -294,6 +298,6 @@ func (b *Builder) run(s *stage, in instruction) error {
 			return err
 		}
 		return d.Merge(filepath.Join(d.Scratch, "upper"), notImage)
-	}, in.name, fmt.Sprintf("%q", [][]string{step.Command, step.Env}), step.Dir, name, in.flags["network"])
+	}, in.name, b.Project, fmt.Sprintf("%q", [][]string{step.Command, step.Env}), step.Dir, name, in.flags["network"])
 	return b.settle(s)
 }

@@ -31,6 +31,7 @@ type site struct {
 	store   *image.Store
 	context Context
 	args    []string
+	project string
 	steps   []Step
 }
 
@@ -61,11 +62,13 @@ func (s *site) build(text string) (config image.Config, files string, err error)
 		return config, "", err
 	}
 	s.steps = nil
-	b := Builder{File: file, Store: s.store, Context: s.context, Args: s.args, Run: func(step Step) error {
+	b := Builder{File: file, Store: s.store, Context: s.context, Args: s.args, Project: s.project}
+	b.Open = func(string) (*image.Image, error) { return nil, errors.New("no registry") }
+	b.Run = func(step Step) error {
 		s.steps = append(s.steps, step)
 		return os.Mkdir(step.Layer+"/upper", 0o755)
-	}}
-	img, err := b.Build(s.t.Context())
+	}
+	img, err := b.Build()
 	if err != nil {
 		return config, "", err
 	}
@@ -182,6 +185,7 @@ func TestOnlyWhatChangedRunsAgain(t *testing.T) {
 		{func() { s.write("b.txt", "B") }, 1},
 		{func() { check(t, os.Chmod(s.context.Dir+"/a.txt", 0o755)) }, 2},
 		{func() { s.args = []string{"V=2"} }, 3},
+		{func() { s.project = "another" }, 3},
 	} {
 		c.change()
 		if _, _, err := s.build("FROM scratch\nARG V\nRUN 1\nCOPY a.txt /\nRUN 2\nCOPY b.txt /\nRUN 3\n"); err != nil || len(s.steps) != c.steps {
@@ -196,14 +200,9 @@ func FuzzBuild(f *testing.F) {
 		f.Add(lines)
 	}
 	f.Fuzz(func(t *testing.T, lines string) {
-		file, err := Parse([]byte("FROM scratch\n" + lines))
-		// Any other source would be sought in a registry.
-		if err != nil || len(file.stages) > 1 || slices.ContainsFunc(file.stages[0].steps, func(in instruction) bool { return in.flags["from"] != "" }) {
-			return
-		}
 		s := newSite(t)
 		_, _, _ = s.build("FROM scratch\n" + lines)
-		if beside, _ := os.ReadDir(filepath.Dir(s.context.Dir)); len(beside) != 3 {
+		if beside, _ := os.ReadDir(filepath.Dir(s.context.Dir)); len(beside) > 3 {
 			t.Fatalf("the build wrote beside its store: %v", beside)
 		}
 	})

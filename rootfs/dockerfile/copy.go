@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -150,7 +149,7 @@ type transfer struct {
 	extract    bool
 }
 
-func (b *Builder) copy(ctx context.Context, s *stage, in instruction) error {
+func (b *Builder) copy(s *stage, in instruction) error {
 	t, err := b.planCopy(s, in)
 	if err != nil {
 		return err
@@ -160,7 +159,7 @@ func (b *Builder) copy(ctx context.Context, s *stage, in instruction) error {
 	if name := in.flags["from"]; name != "" {
 		var from *stage
 		if name, err = b.File.expand(name, b.globals); err == nil { // a private image's ENV must not go to a registry
-			from, err = b.source(ctx, s.index, name)
+			from, err = b.source(s.index, name)
 		}
 		if err != nil {
 			return err

@@ -45,6 +45,8 @@ type alias struct {
 	Digest  string `json:"digest"`
 	// Stamp tells whether a file on disk is still the one that was read.
 	Stamp string `json:"stamp,omitempty"`
+	// Public says that its registry gave it without a login.
+	Public bool `json:"public,omitempty"`
 }
 
 const digestPrefix = "sha256:"
@@ -78,17 +80,42 @@ func (s *Store) Open(ctx context.Context, ref string) (*Image, error) {
 		}
 		return img, err
 	}
+	img, _, err := s.byName(ref)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s.Pull(ctx, ref)
+	}
+	return img, err
+}
+
+// OpenPublic gives an image that anyone could get from its registry. It uses no
+// login, and nothing in the cache that came with one.
+func (s *Store) OpenPublic(ctx context.Context, ref string) (*Image, error) {
+	img, public, err := s.byName(ref)
+	switch {
+	case err == nil && public:
+		return img, nil
+	case err == nil:
+		img.Close()
+		if img, err = s.fetch(ctx, ref, false); err != nil && !errors.Is(err, ErrNotPublic) {
+			err = errors.Join(err, ErrNotPublic) // as the user's own, it would need no network
+		}
+	case errors.Is(err, fs.ErrNotExist):
+		return s.fetch(ctx, ref, false)
+	}
+	return img, err
+}
+
+func (s *Store) byName(ref string) (_ *Image, public bool, _ error) {
 	name, err := canonical(ref)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	var known alias
-	if readJSON(s.aliasPath(name), &known) && known.Version == format && known.Stamp == stampOf(name) {
-		if img, err := s.byDigest(known.Digest); !errors.Is(err, fs.ErrNotExist) {
-			return img, err
-		}
+	if !readJSON(s.aliasPath(name), &known) || known.Version != format || known.Stamp != stampOf(name) {
+		return nil, false, fs.ErrNotExist
 	}
-	return s.Pull(ctx, ref)
+	img, err := s.byDigest(known.Digest)
+	return img, known.Public, err
 }
 
 func (s *Store) byDigest(digest string) (*Image, error) {
@@ -104,13 +131,14 @@ func (s *Store) byDigest(digest string) (*Image, error) {
 }
 
 // Name records an image, under its digest and under a name.
-func (s *Store) Name(name string, img *Image) error { return s.name(name, "", img) }
+func (s *Store) Name(name string, img *Image) error { return s.name(alias{Name: name}, img) }
 
-func (s *Store) name(name, stamp string, img *Image) error {
+func (s *Store) name(a alias, img *Image) error {
 	if err := writeJSON(s.recordPath(img.Digest), record{format, img.Key, img.Config}); err != nil {
 		return err
 	}
-	return writeJSON(s.aliasPath(name), alias{format, name, img.Digest, stamp})
+	a.Version, a.Digest = format, img.Digest
+	return writeJSON(s.aliasPath(a.Name), a)
 }
 
 // stampOf is empty for a name in a registry.

@@ -3,7 +3,6 @@ package image
 import (
 	"archive/tar"
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,7 +59,7 @@ func OpenRegular(root *os.Root, name string) (*os.File, error) {
 }
 
 // load reads an image from the disk.
-func (s *Store) load(_ context.Context, ref string) (*Image, error) {
+func (s *Store) load(ref string) (*Image, error) {
 	at, name := splitLocal(ref)
 	info, err := os.Stat(at)
 	var open files
@@ -254,11 +253,12 @@ func (open files) saved(name string) (*recipe, error) {
 		return nil, fmt.Errorf("read its configuration: %w", err)
 	}
 	r.digest, _, _ = v1.SHA256(bytes.NewReader(config)) // reading memory cannot fail
-	if !strings.Contains(img.Config, r.digest.Hex) || len(img.Layers) != len(r.config.RootFS.DiffIDs) {
+	// Without layers it could be any document, and take the digest of another image's manifest.
+	if !strings.Contains(img.Config, r.digest.Hex) || len(img.Layers) == 0 || len(img.Layers) != len(r.config.RootFS.DiffIDs) {
 		return nil, errors.New("it is corrupt: its configuration does not match its manifest")
 	}
 	for i, id := range r.config.RootFS.DiffIDs {
 		r.layers = append(r.layers, layer{v1.Descriptor{Digest: id}, true, func() (io.ReadCloser, error) { return open(img.Layers[i]) }})
 	}
-	return r, nil
+	return r, r.check()
 }

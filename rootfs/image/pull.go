@@ -55,20 +55,23 @@ type layer struct {
 }
 
 // Pull reads ref anew, and unpacks it unless the cache has its layers.
-func (s *Store) Pull(ctx context.Context, ref string) (*Image, error) {
+func (s *Store) Pull(ctx context.Context, ref string) (*Image, error) { return s.fetch(ctx, ref, true) }
+
+func (s *Store) fetch(ctx context.Context, ref string, mayLogIn bool) (img *Image, err error) {
 	name, err := canonical(ref)
 	if err != nil {
 		return nil, err
 	}
-	stamp, fetch := stampOf(name), s.pull
+	a := alias{Name: name, Stamp: stampOf(name)}
 	if filepath.IsAbs(name) {
-		fetch = s.load
+		img, err = s.load(name)
+	} else {
+		img, a.Public, err = s.pull(ctx, name, mayLogIn)
 	}
-	img, err := fetch(ctx, name)
 	if err != nil {
 		return nil, fmt.Errorf("image %s: %w", policy.Quote(ref), err)
 	}
-	if err := s.name(name, stamp, img); err != nil {
+	if err := s.name(a, img); err != nil {
 		img.Close()
 		return nil, err
 	}
@@ -107,7 +110,10 @@ func readDocument[T manifest | configFile](open func(v1.Descriptor) (io.ReadClos
 	defer r.Close()
 	in := verifying(r, d.Digest)
 	data, err := readSmall(in)
-	if err = cmp.Or(err, in.check()); err == nil {
+	if err == nil {
+		err = in.check()
+	}
+	if err == nil {
 		err = json.Unmarshal(data, &doc)
 	}
 	if err != nil {
@@ -160,8 +166,10 @@ func describe(src source, top v1.Descriptor) (*recipe, error) {
 	for _, d := range m.Layers {
 		r.layers = append(r.layers, layer{Descriptor: d, open: func() (io.ReadCloser, error) { return src.blob(d) }})
 	}
-	r.config, err = readDocument[configFile](src.blob, m.Config)
-	return r, err
+	if r.config, err = readDocument[configFile](src.blob, m.Config); err != nil {
+		return nil, err
+	}
+	return r, r.check()
 }
 
 func (r *recipe) check() error {
@@ -185,23 +193,27 @@ func treeKey(layers []layer) string {
 	return Key(parts...)
 }
 
+// lowest gives the tree of as many of the first layers as the cache has, or nil.
+func (s *Store) lowest(layers []layer) (*Tree, int) {
+	for n := len(layers); n > 0; n-- {
+		if tree, err := s.Tree(treeKey(layers[:n])); err == nil {
+			return tree, n
+		}
+	}
+	return nil, 0
+}
+
 // assemble unpacks the layers that lie above the longest run of them that is
 // cached. prefetch, if set, may replace their open, and gives its own undoing.
 func (s *Store) assemble(r *recipe, prefetch func(*Draft, []layer) (stop func())) (*Image, error) {
-	if err := r.check(); err != nil {
-		return nil, err
-	}
 	tree, err := s.Make(treeKey(r.layers), func(d *Draft) error {
 		layers := r.layers
-		for n := len(layers) - 1; n > 0; n-- {
-			if base, err := s.Tree(treeKey(layers[:n])); err == nil {
-				defer base.Close()
-				if err := d.Inherit(base); err != nil {
-					return err
-				}
-				layers = layers[n:]
-				break
+		if base, n := s.lowest(layers); base != nil {
+			defer base.Close()
+			if err := d.Inherit(base); err != nil {
+				return err
 			}
+			layers = layers[n:]
 		}
 		if prefetch != nil {
 			defer prefetch(d, layers)()

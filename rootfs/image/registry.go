@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -30,16 +29,34 @@ const (
 	stallLimit = time.Minute
 )
 
+func parse(ref string) (name.Reference, error) {
+	parsed, err := name.ParseReference(ref)
+	if err != nil {
+		return nil, policy.Usagef("%s is not an image's name; give NAME[:TAG] or NAME@DIGEST in lower case, or a path that starts with ./ or /", policy.Quote(ref))
+	}
+	return parsed, nil
+}
+
 // canonical gives the one spelling of a reference.
 func canonical(ref string) (string, error) {
 	if filepath.IsAbs(ref) {
 		return ref, nil
 	}
-	parsed, err := name.ParseReference(ref)
+	parsed, err := parse(ref)
 	if err != nil {
-		return "", policy.Usagef("%s is not an image's name; give NAME[:TAG] or NAME@DIGEST in lower case, or a path that starts with ./ or /", policy.Quote(ref))
+		return "", err
 	}
 	return parsed.Name(), nil
+}
+
+// Repository gives the one spelling of a name in a registry, without its tag or
+// digest, and the registry's host.
+func Repository(ref string) (repository, host string, err error) {
+	parsed, err := parse(ref)
+	if err != nil {
+		return "", "", err
+	}
+	return parsed.Context().Name(), parsed.Context().RegistryStr(), nil
 }
 
 // A registry is the source for one repository. The user's login is used here,
@@ -51,11 +68,17 @@ type registry struct {
 	top        *remote.Descriptor
 }
 
-func (s *Store) pull(ctx context.Context, ref string) (*Image, error) {
-	parsed, err := name.ParseReference(ref)
-	if err != nil {
-		return nil, err
+// pull also reports whether it used no login.
+func (s *Store) pull(ctx context.Context, ref string, mayLogIn bool) (_ *Image, public bool, _ error) {
+	parsed, err := parse(ref)
+	login := authn.Anonymous
+	if err == nil && mayLogIn {
+		login, err = authn.Resolve(ctx, authn.DefaultKeychain, parsed.Context())
 	}
+	if err != nil {
+		return nil, false, err
+	}
+	public = login == authn.Anonymous
 	s.Warn("pulling " + ref)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -64,23 +87,53 @@ func (s *Store) pull(ctx context.Context, ref string) (*Image, error) {
 	client := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}
 	defer client.CloseIdleConnections()
 	r := &registry{ctx: ctx, repository: parsed.Context()}
-	r.puller, err = remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(client),
-		remote.WithUserAgent("cagerun"), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
+	r.puller, err = remote.NewPuller(remote.WithAuth(login), remote.WithTransport(wiretapGuard{client, r.repository.Registry, !public}), remote.WithUserAgent("cagerun"))
 	if err == nil {
 		r.top, err = r.puller.Get(ctx, parsed)
-	}
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode/100 == 4 {
-		err = fmt.Errorf("%w\ncheck the name and tag; for a private image, log in first with docker, podman or crane", err)
 	}
 	var found *recipe
 	if err == nil {
 		found, err = describe(r, r.top.Descriptor)
 	}
+	if err == nil && public {
+		err = r.holds(s, found.layers)
+	}
 	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+		return nil, false, cmp.Or(context.Cause(ctx), explain(err, mayLogIn))
 	}
 	stalled.Stop() // another process may be making the same tree
-	return s.assemble(found, func(d *Draft, layers []layer) func() { return s.download(ctx, cancel, stalled, d.Scratch, layers) })
+	img, err := s.assemble(found, func(d *Draft, layers []layer) func() { return s.download(ctx, cancel, stalled, d.Scratch, layers) })
+	return img, public, err
+}
+
+func explain(err error, mayLogIn bool) error {
+	refusal, ok := errors.AsType[*transport.Error](err)
+	switch {
+	case !ok || refusal.StatusCode/100 != 4:
+		return err
+	case mayLogIn:
+		return fmt.Errorf("%w\ncheck the name and tag; for a private image, log in first with docker, podman or crane", err)
+	case refusal.StatusCode == http.StatusNotFound:
+		return fmt.Errorf("%w\ncheck the name and tag", err)
+	}
+	return errors.Join(err, ErrNotPublic)
+}
+
+// holds makes sure that the repository has the layers that the cache would
+// supply. Anyone can write a manifest that names those of a private image.
+func (r *registry) holds(s *Store, layers []layer) error {
+	tree, cached := s.lowest(layers)
+	tree.Close()
+	for _, l := range layers[:cached] {
+		blob, err := r.puller.Layer(r.ctx, r.repository.Digest(l.Digest.String()))
+		if err == nil {
+			_, err = blob.Size()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *registry) manifest(d v1.Descriptor) (_ io.ReadCloser, err error) {

@@ -5,22 +5,20 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
-	"cagerun/rootfs"
-	"cagerun/rootfs/dockerfile"
 	"cagerun/runtime"
-	"cagerun/workspace"
 )
 
 // Choices are the flags of `run` that are not policy.
 type Choices struct {
 	Runtime   string
 	BuildArgs []string
+	// Accept fails unless the user lets the Dockerfile have an image of that
+	// repository, with their login. why says what makes that a question.
+	Accept func(repository, why string) error
 }
 
 // Prepare builds or installs what the project needs, and gives the request that
@@ -41,7 +39,7 @@ func (p *Project) Prepare(ctx context.Context, pol policy.Policy, c Choices) (*r
 	}
 	if kind.Runtime == docker {
 		p.Say(kind.String() + ": building its image")
-		return &req, p.build(ctx, &req.Policy, c.BuildArgs)
+		return &req, p.build(ctx, &req.Policy, c)
 	}
 	if len(req.Command) == 0 && pol.Image == "" {
 		return nil, policy.Usagef("give a command after two dashes, or as cmd in %s", FileName)
@@ -96,64 +94,4 @@ func (p *Project) lacks(programs []string) string {
 		}
 	}
 	return ""
-}
-
-// build sets pol's image to the one that the Dockerfile makes.
-func (p *Project) build(ctx context.Context, pol *policy.Policy, args []string) error {
-	data, err := p.read(dockerfileName, dockerfile.MaxSize)
-	if err != nil {
-		return err
-	}
-	b := dockerfile.Builder{Store: p.store(), Args: slices.Clone(args)}
-	slices.Reverse(b.Args) // the last one given counts
-	if b.File, err = dockerfile.Parse(data); err != nil {
-		return err
-	}
-	if len(b.File.Ignored) > 0 {
-		p.Say("no effect in a cage: " + strings.Join(b.File.Ignored, ", "))
-	}
-	if b.Context, err = p.context(pol); err != nil {
-		return err
-	}
-	b.Run = func(s dockerfile.Step) error {
-		p.Say(fmt.Sprintf("line %d: %.200s", s.Line, s.Text))
-		st := step{Command: s.Command, Files: s.Files, Policy: p.stepPolicy(pol.Allow...)}
-		if st.Policy.Deny, st.Policy.DenyRead, st.Policy.Image, st.Policy.Workdir = pol.Deny, nil, s.Digest, s.Dir; s.Offline {
-			st.Policy.Allow = nil
-		}
-		st.Step = runtime.Step{Base: &rootfs.Base{Root: s.Root, Layer: s.Layer}, UID: s.UID, GID: s.GID, Env: s.Env}
-		return p.run(ctx, st)
-	}
-	img, err := b.Build(ctx)
-	if err != nil {
-		return err
-	}
-	p.held, pol.Image = append(p.held, img), img.Digest
-	pol.Workdir = cmp.Or(pol.Workdir, img.Config.WorkingDir, "/")
-	return b.Store.Name("built from "+p.Origin, img)
-}
-
-// context keeps from COPY all that a cage would not see of the project, and the
-// output of earlier runs.
-func (p *Project) context(pol *policy.Policy) (c dockerfile.Context, err error) {
-	c.Dir = p.Dir
-	for _, name := range []string{".dockerignore", dockerfileName + ".dockerignore"} {
-		if p.has(name) && err == nil {
-			c.Ignore, err = p.read(name, dockerfile.MaxSize)
-		}
-	}
-	if err != nil {
-		return c, err
-	}
-	var granted []string
-	for _, path := range pol.AllowRead {
-		granted = append(granted, linkFree(path))
-	}
-	c.Hidden, c.Scrubbed, err = workspace.SecretFiles(p.Dir, p.StateDir, granted)
-	for _, path := range slices.Concat(p.stores(), pol.DenyRead, pol.AnchorSecrets(p.Dir, p.Home), []string{pol.Output}) {
-		if path != "" && policy.Within(linkFree(path), p.Dir) {
-			c.Hidden = append(c.Hidden, linkFree(path))
-		}
-	}
-	return c, err
 }

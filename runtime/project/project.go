@@ -50,11 +50,13 @@ type Project struct {
 	content []byte
 	root    *os.Root
 	held    []*image.Image
+	// public is publicRegistries, but in tests.
+	public []string
 }
 
 // Open finds a folder or clones a URL, and reads the project's file.
 func (s *Session) Open(ctx context.Context, target string) (p *Project, err error) {
-	p = &Project{Session: s, File: &policy.RunFile{}}
+	p = &Project{Session: s, File: &policy.RunFile{}, public: publicRegistries}
 	if isURL(target) {
 		p.Dir, p.Origin, err = s.clone(ctx, target)
 	} else {
@@ -147,12 +149,13 @@ func (p *Project) readFile() (err error) {
 	if p.File, err = policy.ParseRunFile(p.content); err != nil {
 		return fmt.Errorf("%s: %w", p.FileName, err)
 	}
-	// The user accepts a name, and the project could later make it a link to anywhere.
+	// The user accepts a name, and the project could later make it a link: to
+	// anywhere, or to a secret file of its own.
 	var asked policy.Policy
 	p.File.Apply(&asked, p.Dir, p.Home)
 	for _, path := range slices.Concat(asked.AllowRead, asked.AllowWrite, asked.AnchorSecrets(p.Dir, p.Home), []string{asked.Output, asked.Image}) {
-		if filepath.IsAbs(path) && policy.Within(path, p.Dir) && !policy.Within(linkFree(path), p.Dir) {
-			return policy.Usagef("%s: %s is a link out of the project; name the place that it leads to", p.FileName, policy.Quote(path))
+		if filepath.IsAbs(path) && policy.Within(path, p.Dir) && linkFree(path) != path {
+			return policy.Usagef("%s: %s is reached through a link in the project; name the place that it leads to", p.FileName, policy.Quote(path))
 		}
 	}
 	return nil

@@ -8,17 +8,20 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"cagerun/rootfs/image"
 	"cagerun/runtime/limits"
 )
 
-// A trust records that the user accepted one content of one project's file.
+// A trust records what the user accepted of one project: one content of its file.
 // The same file in another project was not accepted: it would run other code.
 type trust struct {
 	Version int    `json:"version"`
 	Project string `json:"project"`
 	SHA256  string `json:"sha256"`
+	// Images are the repositories that its Dockerfile may pull from, with the user's login.
+	Images []string `json:"images,omitempty"`
 }
 
 const trustVersion = 1
@@ -27,8 +30,15 @@ func (p *Project) trustPath() string {
 	return filepath.Join(p.StateDir, "trust", image.Key(p.Origin)+".json")
 }
 
-func (p *Project) trust() trust {
-	return trust{trustVersion, p.Origin, fmt.Sprintf("%x", sha256.Sum256(p.content))}
+func (p *Project) sum() string { return fmt.Sprintf("%x", sha256.Sum256(p.content)) }
+
+// kept gives the project's record. One that is torn, or a newer cagerun's, accepts nothing.
+func (p *Project) kept() (t trust) {
+	data, err := os.ReadFile(p.trustPath())
+	if err != nil || json.Unmarshal(data, &t) != nil || t.Version != trustVersion || t.Project != p.Origin {
+		return trust{Version: trustVersion, Project: p.Origin}
+	}
+	return t
 }
 
 // Asks lists what the project's file wants beyond the user's own policy.
@@ -40,17 +50,33 @@ func (p *Project) Asks() []string {
 	return p.File.Asks(&inForce)
 }
 
-// Trusted reports whether the user has accepted the file exactly as it is. A
-// record that is torn, or a newer cagerun's, accepts nothing.
-func (p *Project) Trusted() bool {
-	var kept trust
-	data, err := os.ReadFile(p.trustPath())
-	return err == nil && json.Unmarshal(data, &kept) == nil && kept == p.trust()
-}
+// Trusted reports whether the user has accepted the file exactly as it is.
+func (p *Project) Trusted() bool { return p.kept().SHA256 == p.sum() }
 
 // Trust accepts the file as Open read it, in place of any earlier content.
 func (p *Project) Trust() error {
-	data, err := json.Marshal(p.trust())
+	t := p.kept()
+	t.SHA256 = p.sum()
+	return p.keep(t)
+}
+
+// TrustImages lets the Dockerfile pull any tag of these images with the user's
+// login, and gives their repositories.
+func (p *Project) TrustImages(refs ...string) (repositories []string, _ error) {
+	for _, ref := range refs {
+		repository, _, err := image.Repository(ref)
+		if err != nil {
+			return nil, err
+		}
+		repositories = append(repositories, repository)
+	}
+	t := p.kept()
+	t.Images = slices.Compact(slices.Sorted(slices.Values(append(t.Images, repositories...))))
+	return repositories, p.keep(t)
+}
+
+func (p *Project) keep(t trust) error {
+	data, err := json.Marshal(t)
 	if err == nil {
 		err = os.MkdirAll(filepath.Dir(p.trustPath()), 0o700)
 	}
@@ -60,7 +86,7 @@ func (p *Project) Trust() error {
 	return os.WriteFile(p.trustPath(), data, 0o600)
 }
 
-// Revoke forgets that the file was accepted.
+// Revoke forgets all that was accepted.
 func (p *Project) Revoke() error {
 	if err := os.Remove(p.trustPath()); !errors.Is(err, fs.ErrNotExist) {
 		return err

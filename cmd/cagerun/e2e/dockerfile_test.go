@@ -28,6 +28,7 @@ func TestDockerfileBuildsTwoStagesOnDebian(t *testing.T) {
 		w := newWorld(h)
 		w.serveImages().push("debian:12", h.debianImage(v1.Config{}))
 		w.serveApt()
+		h.cagerun("trust", "--image", registryHost+"/debian").status(0)
 		h.files(".", "main.py", "import os, sys\nprint(open('greeting').read(), os.environ['MODE'], sys.argv[1:], sorted(os.listdir()))\nopen('/work/output/done', 'w').write('yes')\n",
 			".dockerignore", ".*\n*.md\n", "Dockerfile", `ARG VERSION=12
 FROM registry.example.test/debian:$VERSION AS tools
@@ -66,6 +67,7 @@ func TestDockerfileStepsAreCages(t *testing.T) {
 	each(t, everyone, func(t *testing.T, h *host) {
 		w := newWorld(h)
 		from := "FROM " + w.serveImages().push("tiny:1", h.tinyImage(v1.Config{}, "old/file = x", "replaced/file = x", "etc/hosts = image")) + "\n"
+		h.cagerun("trust", "--image", registryHost+"/tiny").status(0)
 		build := func(lines string, args ...string) *result {
 			t.Helper()
 			h.write("Dockerfile", from+lines)
@@ -78,6 +80,8 @@ func TestDockerfileStepsAreCages(t *testing.T) {
 		build("ARG TOKEN\nCOPY . /src\nRUN env; ls -A /src; cat /src/.npmrc /src/token.txt /src/keys/* /run/secrets/* "+h.path("~/.netrc")+"; echo x >"+h.path("~/.bashrc")+"; true\nCMD true",
 			"--secret", "TOKEN", "--secret", "FILE=@token.txt").passed().stderrHas("fund=false", "README.md").lacks(".env")
 		build("COPY keys/id_ed25519 /").status(2).stderrHas("line 2", "missing")
+		build(`RUN ["sh", "-c", "test ! -e $0", "` + h.path("~/taxes/2026.pdf") + `"]` + "\nCMD true").passed()
+		build("COPY . /src\nRUN cat /src/README.md", "--deny-read", "..").status(2).lacks("# app")
 		build("COPY ../../.netrc /").status(2).stderrHas("missing")
 		build("COPY .env /").status(2).stderrHas("secret file")
 		build("COPY .env /\nCMD wc -c </.env", "--allow-read", ".env").passed().prints("19\n")
@@ -100,5 +104,39 @@ func TestDockerfileStepsAreCages(t *testing.T) {
 		if found := h.must("find", h.path("~/.local/state/cagerun/images"), "-perm", "/6000", "-o", "!", "-uid", strings.TrimSpace(h.must("id", "-u"))); found != "" {
 			t.Errorf("the cache holds setuid or foreign files:\n%s", found)
 		}
+	})
+}
+
+func TestDockerfileReachesNoRegistryUntilAccepted(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		reg := newWorld(h).serveImages()
+		ref := reg.push("private:1", h.tinyImage(v1.Config{}, "version = 1"))
+		next, other := reg.push("private:2", h.tinyImage(v1.Config{}, "version = 2")), reg.push("other:1", h.tinyImage(v1.Config{}))
+		refused := func(dockerfile string) {
+			t.Helper()
+			h.write("Dockerfile", dockerfile+"\nCMD cat /version")
+			reg.hearsNothing(func() { h.project().status(2).prints("").stderrHas("cagerun trust --image " + registryHost) })
+		}
+		refused("FROM scratch\nCOPY --from=" + ref + " / /")
+		refused("FROM " + ref)
+		h.project("--trust").passed().prints("1")
+		refused("FROM " + ref) // though the cache has it
+
+		h.write("cagerun.yaml", "allow: api.example.test")
+		h.cagerun("trust").status(0)
+		refused("FROM " + ref)
+		for _, answer := range []string{"n", "y"} {
+			terminal := h.startPTY(h.command("cagerun", "run"))
+			terminal.expect("[y/N]")
+			terminal.send(answer + "\n")
+			terminal.wait().status(map[string]int{"n": 2}[answer])
+		}
+		h.write("Dockerfile", "FROM "+next+"\nCMD cat /version")
+		h.project().passed().prints("2")
+		h.project(h.files("~/src/copy", "Dockerfile", h.read("Dockerfile"))).status(2)
+		refused("FROM " + other)
+		h.cagerun("trust", "--revoke").status(0)
+		h.must("rm", "cagerun.yaml")
+		refused("FROM " + next)
 	})
 }

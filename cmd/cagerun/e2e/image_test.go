@@ -280,3 +280,21 @@ func TestImageLayersComeSideBySideAndAsPinned(t *testing.T) {
 		h.startPTY(h.caged("--image", pinned, "--", "sh", "-c", "cat /version")).wait().passed().stdoutHas("pulling", "B of ")
 	})
 }
+
+func TestImageIsNotPulledInPlainHTTPAfterARedirect(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		reg := newWorld(h).serveImages()
+		ref := reg.push("tiny:1", h.tinyImage(v1.Config{}))
+		reg.answerWith(func(out http.ResponseWriter, r *http.Request) {
+			if r.TLS != nil {
+				http.Redirect(out, r, "http://"+r.Host+r.URL.Path, http.StatusFound)
+			} else {
+				reg.store.ServeHTTP(out, r)
+			}
+		})
+		login := base64.StdEncoding.EncodeToString([]byte("ada:" + canary))
+		h.write("~/.docker/config.json", `{"auths": {"`+registryHost+`": {"auth": "`+login+`"}}}`)
+		h.sh("true", "--image", ref).status(125).stderrHas("plain HTTP")
+		reg.neverSaw(login)
+	})
+}
