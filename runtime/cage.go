@@ -44,6 +44,7 @@ func startCage(id identity, name string) (*cage, error) {
 	}
 	c := &cage{Conn: wire.Conn{FD: pair[0]}, created: make(chan struct{}), ended: make(chan struct{})}
 	go c.live(id, name, os.NewFile(uintptr(pair[1]), "init"))
+	goruntime.Gosched() // it gets this thread, which is awake
 	return c, nil
 }
 

@@ -94,7 +94,7 @@ func (r *run) impatience(drained <-chan struct{}) <-chan struct{} {
 			select {
 			case <-r.timeout:
 				return
-			case s := <-r.signals():
+			case s := <-r.signals:
 				if s == unix.SIGINT || s == unix.SIGTERM || s == unix.SIGHUP {
 					return
 				}

@@ -18,6 +18,7 @@ import (
 	"cagerun/receipt"
 	"cagerun/rootfs"
 	"cagerun/runtime/limits"
+	"cagerun/runtime/wire"
 	"cagerun/seccomp"
 )
 
@@ -86,7 +87,7 @@ type run struct {
 	journal  *journal
 	group    func() *limits.Group
 	log      func() (*receipt.Log, error)
-	signals  func() <-chan os.Signal
+	signals  <-chan os.Signal
 	staging  *staging
 	live     *live    // nil unless the cage can write straight to the host
 	lasting  []string // the folders of its lasting home
@@ -101,10 +102,12 @@ type run struct {
 	whyNoTripwire error
 	trial         bool // the doctor's
 
+	messages   chan wire.Message // from init; closed when it has said its last
 	listener   *seccomp.Listener
 	listening  atomic.Bool
-	proc       string // the cage's /proc
-	suspending bool   // a SIGTSTP has been passed on
+	proc       string   // the cage's /proc
+	mounts     *os.File // its mount namespace
+	suspending bool     // a SIGTSTP has been passed on
 	timeout    <-chan time.Time
 	ending     ending
 
@@ -166,7 +169,6 @@ func (r *run) execute(ctx context.Context) (result *Result, err error) {
 		g.Admit(r.cage.earlyPID)
 		return g
 	})
-	r.signals = background(catchSignals)
 	r.log = sync.OnceValues(r.openLog)
 	defer r.release()
 
@@ -211,5 +213,6 @@ func (r *run) release() {
 	r.staging.close()
 	r.group().Close()
 	r.journal.close()
+	bequeath(r.mounts)
 	<-r.cage.ended
 }

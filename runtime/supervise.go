@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,9 +35,6 @@ const (
 
 // supervise waits for the command's end, and holds it to its limits meanwhile.
 func (r *run) supervise(ctx context.Context) error {
-	messages := make(chan wire.Message)
-	go r.receive(messages)
-
 	began := time.Now()
 	if r.Policy.Timeout > 0 {
 		r.timeout = time.After(r.Policy.Timeout)
@@ -51,7 +47,7 @@ func (r *run) supervise(ctx context.Context) error {
 	}
 	for {
 		select {
-		case m, open := <-messages:
+		case m, open := <-r.messages:
 			if !open {
 				return r.lostInit()
 			}
@@ -59,7 +55,7 @@ func (r *run) supervise(ctx context.Context) error {
 				r.ending.usage.WallMS = time.Since(began).Milliseconds()
 				return err
 			}
-		case s := <-r.signals():
+		case s := <-r.signals:
 			r.forward(s)
 		case <-r.timeout:
 			r.hitLimit(policy.TimeLimit)
@@ -76,37 +72,29 @@ func (r *run) supervise(ctx context.Context) error {
 	}
 }
 
-// roomy is space enough that the disk can be looked at half as often, which keeps
-// an idle cage cheap: on such a drive, what is written between two looks fits the reserve.
-const roomy = 16 << 30
-
-func hasRoom(dir string) bool {
-	var st unix.Statfs_t
-	return unix.Statfs(dir, &st) == nil && int64(st.Bavail)*st.Bsize >= roomy
-}
-
 // receive passes init's messages on until its last. What a waiting caller needs
 // it handles itself.
-func (r *run) receive(messages chan<- wire.Message) {
+func (r *run) receive() {
 	for {
 		m, err := r.cage.Receive()
 		switch {
 		case err != nil:
-			close(messages)
+			close(r.messages)
 			return
 		case m.Kind == wire.Uncovered:
 			r.uncovered <- struct{}{}
 		case m.Kind == wire.Listening && len(m.Files) == 1:
-			// The command's execve is waiting, so the listener gets the thread that is awake.
+			// The command's execve may be waiting, so the listener gets the thread that is awake.
 			r.listener = seccomp.NewListener(os.NewFile(uintptr(m.Files[0]), "seccomp"), r)
 			r.listening.Store(true)
-			go r.receive(messages)
+			go r.receive()
 			if err := r.listener.Serve(); err != nil {
 				r.lostWitness(err.Error())
 			}
 			return
 		default:
-			if messages <- m; m.Kind == wire.Exited || m.Kind == wire.Failed {
+			if r.messages <- m; m.Kind == wire.Exited || m.Kind == wire.Failed {
+				close(r.messages)
 				return
 			}
 		}
@@ -117,6 +105,7 @@ func (r *run) heard(m wire.Message) error {
 	switch {
 	case m.Kind == wire.Entered && len(m.Files) == 1:
 		r.proc = rootfs.FDPath(m.Files[0])
+		r.mounts, _ = os.Open(r.proc + "/1/ns/mnt") // else init takes them down as it dies
 	case m.Kind == wire.Stopped:
 		r.suspend()
 	case m.Kind == wire.NoExec:
@@ -146,12 +135,14 @@ func (r *run) notExecuted(errno unix.Errno) {
 	r.Warn(policy.Quote(r.Command[0]) + ": " + why)
 }
 
+var errEndedEarly = errors.New("the cage's init ended before the command started")
+
 // lostInit handles an init that ended without a word. The kernel has then
 // killed the rest of the cage.
 func (r *run) lostInit() error {
 	r.cage.kill()
 	if <-r.cage.ended; r.proc == "" {
-		return errors.Join(errors.New("the cage's init ended before the command started"), r.cage.err)
+		return errors.Join(errEndedEarly, r.cage.err)
 	}
 	r.ending.known, r.ending.status = true, unix.WaitStatus(unix.SIGKILL)
 	r.lastReading(0, 0)
@@ -173,83 +164,6 @@ func (r *run) uncover(path string) {
 		case <-r.cage.ended:
 		}
 	}
-}
-
-// checkUsage takes a reading, and says when the next is due.
-func (r *run) checkUsage() time.Duration {
-	if r.proc == "" {
-		return time.Millisecond
-	}
-	files, _ := rootfs.Full()
-	reading, err := r.group().Read(r.proc, files)
-	if err != nil {
-		r.lostWitness("reading its usage: " + err.Error())
-		r.killAll() // a limit that is not watched is not in force
-	}
-	r.ending.usage.MemoryPeak = max(r.ending.usage.MemoryPeak, reading.MemoryPeak)
-	if reading.OutOfMemory {
-		r.hitLimit(policy.MemoryLimit)
-	}
-	if reading.OutOfPids {
-		r.hitLimit(policy.ProcessLimit)
-	}
-	return max(reading.Next, time.Millisecond)
-}
-
-// lastReading catches a limit that the command met just before its end. Without
-// a cgroup, init's counts are all that is left to go by.
-func (r *run) lastReading(largestProcess, leftBehind int64) {
-	if r.group().WhyNoCgroup == nil {
-		r.checkUsage()
-	} else if leftBehind >= r.limits.Pids {
-		r.hitLimit(policy.ProcessLimit)
-	}
-	if r.group().WhyNoCgroup != nil || r.ending.usage.MemoryPeak == 0 {
-		r.ending.usage.MemoryPeak = max(r.ending.usage.MemoryPeak, largestProcess)
-	}
-	r.checkDisk()
-}
-
-func (r *run) checkDisk() {
-	r.output.check()
-	files, full := rootfs.Full()
-	used, low := r.staging.diskUsed(r.proc)
-	switch {
-	case full && r.limits.Memory < r.limits.Disk: // those folders are memory, and may hold no more than its limit
-		r.hitLimit(policy.MemoryLimit)
-	case full, low, used+files > r.limits.Disk:
-		r.hitLimit(policy.DiskLimit)
-	}
-}
-
-// limitFinding words a limit, with the flag that would double it.
-func (r *run) limitFinding(rule policy.Rule) policy.Finding {
-	mebibytes := func(n int64) string { return strconv.FormatInt(n>>20, 10) + "m" }
-	f := policy.Finding{Rule: rule, Target: policy.Size(r.limits.Disk), Hint: "--disk " + mebibytes(2*r.limits.Disk)}
-	switch rule { //nolint:exhaustive // the others are not limits of the cage
-	case policy.TimeLimit:
-		f.Target, f.Hint = r.Policy.Timeout.String(), "--timeout "+(2*r.Policy.Timeout).String()
-	case policy.MemoryLimit:
-		f.Target, f.Hint = policy.Size(r.limits.Memory), "--memory "+mebibytes(2*r.limits.Memory)
-	case policy.ProcessLimit:
-		f.Target, f.Hint = strconv.FormatInt(r.limits.Pids, 10), "--pids "+strconv.FormatInt(2*r.limits.Pids, 10)
-	}
-	return f
-}
-
-// hitLimit ends the run at the first limit that it meets.
-func (r *run) hitLimit(rule policy.Rule) {
-	if r.ending.limit != "" {
-		return
-	}
-	r.judge.Find(r.limitFinding(rule))
-	switch r.ending.limit = receipt.Signalled; rule { //nolint:exhaustive // the others have no reason of their own
-	case policy.TimeLimit:
-		r.ending.limit = receipt.TimedOut
-	case policy.MemoryLimit:
-		r.ending.limit = receipt.OutOfMemory
-	}
-	r.killAll()
 }
 
 func (r *run) killAll() {

@@ -15,7 +15,7 @@ var ErrUnfit = errors.New("the cage was built for another run")
 
 // resume waits, with the cage built, for the command. All that plan derives
 // from a command and its files is derived again here.
-func (r *run) resume(plan *rootfs.Plan, command *wire.Command) (err error) {
+func (r *run) resume(plan *rootfs.Plan, program *wire.Program) (err error) {
 	if r.Await == nil {
 		return nil
 	}
@@ -31,11 +31,11 @@ func (r *run) resume(plan *rootfs.Plan, command *wire.Command) (err error) {
 	if err := plan.FillScratch(ScratchDir, r.Scratch, rootfs.Options{UID: r.id.cageUID, GID: r.id.cageGID, Idmap: r.id.root()}); err != nil {
 		return errors.Join(ErrUnfit, err)
 	}
-	path, shown := plan.BuiltProgram(r.Command[0], command.Env)
+	path, shown := plan.BuiltProgram(r.Command[0], program.Env)
 	if !shown {
 		return ErrUnfit
 	}
-	command.Args, command.Path = r.Command, r.execPath(path)
+	program.Args, program.Path = r.Command, r.execPath(path)
 	fresh, rec := receipt.New(receipt.KindRun, time.Now()), r.receipt
 	rec.ID, rec.Timestamp, rec.Replay, rec.Command = fresh.ID, fresh.Timestamp, fresh.Replay, r.Command
 	return nil

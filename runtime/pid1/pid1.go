@@ -85,7 +85,7 @@ func run(conn *wire.Conn, start wire.Message) error {
 	}
 	// A pipe must end when the command closes it. The terminal stays open, or
 	// closing it would hang the session up.
-	for _, fd := range c.Files {
+	for _, fd := range append(c.Files, c.Program) {
 		_ = unix.Close(fd)
 	}
 	go obey(conn, pid)

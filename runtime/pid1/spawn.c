@@ -13,6 +13,7 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -71,6 +72,39 @@ static int hand_over(struct spawn *s, int listener) {
 	return sendmsg(s->socket, &m, MSG_NOSIGNAL);
 }
 
+static int read_fully(int fd, void *into, size_t size) {
+	for (ssize_t n; size > 0; into += n, size -= n)
+		if ((n = read(fd, into, size)) <= 0) {
+			errno = n ? errno : EPIPE;
+			return -1;
+		}
+	return 0;
+}
+
+// execute waits for a wire.Program, and returns only if execve fails.
+static void execute(struct spawn *s) {
+	struct {
+		uint32_t args, env, size;
+	} head;
+	must(s, "wait for the program", read_fully(s->program, &head, sizeof head));
+	// The path, then two lists that each end with NULL, then their text.
+	size_t slots = 1 + (head.args + 1) + (head.env + 1);
+	char **words = mmap(NULL, slots * sizeof *words + head.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	must(s, "make room for the program", words == MAP_FAILED ? -1 : 0);
+	char **args = words + 1, **env = args + head.args + 1, *text = (char *)(words + slots);
+	must(s, "read the program", read_fully(s->program, text, head.size));
+	for (char **word = words; word < env + head.env; word++)
+		if (word != env - 1) {
+			*word = text;
+			text += strlen(text) + 1;
+		}
+
+	sigset_t none;
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	execvpe(words[0], args, env);
+}
+
 static int child(void *arg) {
 	struct spawn *s = arg;
 
@@ -116,12 +150,7 @@ static int child(void *arg) {
 	}
 	must(s, "restore the file limit", setrlimit(RLIMIT_NOFILE, &cagerun_entry.files));
 
-	sigset_t none;
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-
-	// No path means a name that is nowhere on the PATH, which gives ENOENT.
-	execvpe(s->path, s->args, s->env);
+	execute(s);
 	give_up(s, NULL);
 }
 

@@ -7,7 +7,6 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -15,14 +14,14 @@ import (
 	"cagerun/runtime/wire"
 )
 
-// spawn starts the command. If only execve failed, execErr says why and the
+// spawn starts the command, once its program has arrived. If only execve failed, execErr says why and the
 // child has exited. What spawn allocates lasts as long as init.
 func spawn(c *wire.Command, socket int) (pid int, execErr unix.Errno, err error) {
 	s := (*C.struct_spawn)(C.calloc(1, C.sizeof_struct_spawn))
 	if len(c.Files) > len(s.files) || len(c.Cgroups) > len(s.cgroups) {
 		return 0, 0, errors.New("too many descriptors for the command")
 	}
-	s.path, s.dir, s.args, s.env = C.CString(c.Path), C.CString(c.Dir), cStrings(c.Args), cStrings(c.Env)
+	s.dir, s.program = C.CString(c.Dir), C.int(c.Program)
 	s.uid_map, s.gid_map = C.CString(fmt.Sprint(c.UID, " 0 1")), C.CString(fmt.Sprint(c.GID, " 0 1"))
 	s.filter, s.filter_size = cBytes(c.Filter)
 	s.unwitnessed, s.unwitnessed_size = cBytes(c.Unwitnessed)
@@ -43,14 +42,6 @@ func spawn(c *wire.Command, socket int) (pid int, execErr unix.Errno, err error)
 }
 
 func cBytes(data string) (*C.char, C.size_t) { return C.CString(data), C.size_t(len(data)) }
-
-func cStrings(list []string) **C.char {
-	array := (**C.char)(C.calloc(C.size_t(len(list)+1), C.size_t(unsafe.Sizeof(uintptr(0)))))
-	for i, into := 0, unsafe.Slice(array, len(list)); i < len(list); i++ {
-		into[i] = C.CString(list[i])
-	}
-	return array
-}
 
 func cInts(into []C.int, fds []int) C.int {
 	for i, fd := range fds {

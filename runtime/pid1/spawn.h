@@ -2,14 +2,14 @@
 
 // One command to start. Descriptors that are absent are -1.
 struct spawn {
-	char *path, *dir, **args, **env;
+	char *dir;
 	char *uid_map, *gid_map;
 	char *filter, *unwitnessed, *affinity;
 	size_t filter_size, unwitnessed_size, affinity_size;
 	long processes, file_size;
 	int files[4], file_count;
 	int cgroups[8], cgroup_count;
-	int terminal, ruleset;
+	int program, terminal, ruleset;
 	// The listener goes to this socket, behind this message.
 	int socket;
 	char *listening;

@@ -44,9 +44,9 @@ const (
 	Exited                       // wait status, CPU microseconds, peak kilobytes, processes left behind
 )
 
-// Limits on one message. A command line may be as long as the kernel allows.
+// Limits on one message. The longest holds two filters of 32 KiB at most.
 const (
-	maxBody    = 16 << 20
+	maxBody    = 1 << 20
 	maxFiles   = 16
 	headerSize = 5
 )

@@ -24,8 +24,7 @@ func pair(t *testing.T) (a, b *Conn) {
 func TestACommandArrivesWhole(t *testing.T) {
 	a, b := pair(t)
 	sent := Command{
-		Path: "/bin/x", Dir: "/\xff", Args: []string{"x", "", strings.Repeat("long", 1<<18)}, Env: []string{"A=\n"},
-		UID: 1, GID: 2, Filter: "\x00\x01", Processes: 3, Files: []int{0, 1, 2}, Ruleset: []int{2},
+		Dir: "/\xff", UID: 1, GID: 2, Filter: "\x00\x01", Unwitnessed: strings.Repeat("long", 1<<17), Processes: 3, Files: []int{0, 1, 2}, Ruleset: []int{2},
 	}
 	go func() { _ = a.Send(sent.Message()) }()
 	m, err := b.Receive()
@@ -36,9 +35,19 @@ func TestACommandArrivesWhole(t *testing.T) {
 	if err != nil || len(got.Files) != 3 || len(got.Ruleset) != 1 || len(got.Terminal)+len(got.Cgroups) != 0 {
 		t.Fatalf("descriptors %v, %v", m.Files, err)
 	}
-	got.Files, got.Ruleset, got.Terminal, got.Cgroups = sent.Files, sent.Ruleset, nil, nil
+	got.Program, got.Files, got.Ruleset, got.Terminal, got.Cgroups = sent.Program, sent.Files, sent.Ruleset, nil, nil
 	if !reflect.DeepEqual(*got, sent) {
 		t.Error("the command changed on the way")
+	}
+}
+
+func TestANULCannotAddAnArgument(t *testing.T) {
+	if _, err := (&Program{Args: []string{"x", ""}, Env: []string{"A=\n"}}).Bytes(); err != nil {
+		t.Fatal(err)
+	}
+	_, err := (&Program{Args: []string{"x"}, Env: []string{"A=made-up\x00B=2"}}).Bytes()
+	if err == nil || !strings.Contains(err.Error(), `"A"`) || strings.Contains(err.Error(), "made-up") {
+		t.Errorf("got %v, want the variable's name and not its value", err)
 	}
 }
 
@@ -59,17 +68,17 @@ func TestAnOversizedMessageIsRefusedAndAnEndIsEOF(t *testing.T) {
 }
 
 func FuzzFields(f *testing.F) {
-	f.Add((&Command{Args: []string{"x"}}).Message().Bytes()[headerSize:])
+	f.Add((&Command{Dir: "x"}).Message().Bytes()[headerSize:])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		fields, err := parseFields(body)
 		if err != nil {
 			return
 		}
-		m := Message{Fields: fields}
+		m := Message{Fields: fields, Files: []int{0, 1, 2}}
 		if again, err := parseFields(m.Bytes()[headerSize:]); err != nil || !slices.Equal(again, fields) {
 			t.Fatalf("%q became %q, %v", fields, again, err)
 		}
-		if c, err := m.Command(); err == nil && len(c.Args)+len(c.Env) > len(fields) {
+		if c, err := m.Command(); err == nil && 1+len(c.Files)+len(c.Terminal)+len(c.Ruleset)+len(c.Cgroups) != len(m.Files) {
 			t.Fatalf("%q gives %+v", fields, c)
 		}
 	})

@@ -1,0 +1,98 @@
+package runtime
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+	"cagerun/runtime/wire"
+)
+
+// plan decides what the cage holds and what runs in it.
+func (r *run) plan() (*rootfs.Plan, *wire.Program, error) {
+	pol := &r.Policy
+	plan, err := rootfs.NewPlan(rootfs.Caller{
+		UID: r.id.UID, GID: r.id.GID, Home: r.Home, Cwd: r.Dir, Environ: r.Environ, Own: []string{r.StateDir, r.ConfigDir}, Base: r.root(),
+	}, pol)
+	if err != nil {
+		return nil, nil, err
+	}
+	r.layout = plan.Layout
+	r.receipt.Command, r.receipt.Directory, r.receipt.Home = r.Command, r.layout.Cwd, r.layout.Home
+	// A digest of a weak password would give it away as well as the password does.
+	shown := *pol
+	shown.Env = receipt.NewRedactor(nil).Args(pol.Env)
+	r.receipt.Policy = receipt.Policy{Profile: pol.Profile, SHA256: shown.Digest(), Settings: *pol}
+
+	whyNone, err := r.findWorkspace(plan)
+	if err != nil {
+		return nil, nil, err
+	}
+	if r.network, err = r.openNetwork(plan); err != nil {
+		return nil, nil, err
+	}
+	if err := r.planLive(plan); err != nil {
+		return nil, nil, err
+	}
+	if r.staging, err = r.openStaging(plan); err != nil {
+		return nil, nil, err
+	}
+	if r.output, err = r.openOutput(plan); err != nil {
+		return nil, nil, err
+	}
+	dir, err := r.applyBase(plan)
+	if err != nil {
+		return nil, nil, err
+	}
+	plan.Dir = cmp.Or(dir, plan.Dir)
+	plan.AddIdentity()
+	for path, data := range r.Files {
+		plan.Provide(path, data)
+	}
+
+	program := &wire.Program{Args: r.Command}
+	if program.Env, err = r.environ(plan, cmp.Or(dir, r.pwd())); err != nil {
+		return nil, nil, err
+	}
+	plan.AddToolchains(program.Env)
+	found := plan.Program(r.Command[0], program.Env)
+	program.Path = r.execPath(found)
+	switch named := plan.Unshown(r.typed()); {
+	case whyNone != "":
+		plan.GrantFiles(named)
+		r.warnNoWorkspace(whyNone, named)
+	case len(named) > 0 && r.Scratch == nil:
+		r.Warn(fmt.Sprintf("%s is outside the workspace, so the cage lacks it; allow with: --allow-read %[1]s", policy.Quote(named[0])))
+	}
+	r.programs, err = plan.AllowPrograms(found, pol.AllowCommand, program.Env)
+	return plan, program, err
+}
+
+// execPath gives what to execute for the command, which was found at program. A
+// path stays as it was typed: a script knows itself by the name that it was given.
+func (r *run) execPath(program string) string {
+	if name := r.Command[0]; filepath.Base(name) != name {
+		return name
+	}
+	return program
+}
+
+// pwd keeps the links in the caller's name for the working directory.
+func (r *run) pwd() string {
+	if r.Scratch != nil {
+		return ScratchDir
+	}
+	return r.Dir
+}
+
+func (r *run) warnNoWorkspace(why string, given []string) {
+	gets := "none of its files"
+	if len(given) > 0 {
+		gets = "only the files named on the command line"
+	}
+	r.Warn(fmt.Sprintf("no workspace: %s is %s, so the cage gets %s, and keeps no change; run from a project's folder, or use --allow-read and --allow-write",
+		policy.Quote(r.layout.Cwd), why, gets))
+}

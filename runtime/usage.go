@@ -1,0 +1,98 @@
+package runtime
+
+import (
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/receipt"
+	"cagerun/rootfs"
+)
+
+// roomy is space enough that the disk can be looked at half as often, which keeps
+// an idle cage cheap: on such a drive, what is written between two looks fits the reserve.
+const roomy = 16 << 30
+
+func hasRoom(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && int64(st.Bavail)*st.Bsize >= roomy
+}
+
+// checkUsage takes a reading, and says when the next is due.
+func (r *run) checkUsage() time.Duration {
+	if r.proc == "" {
+		return time.Millisecond
+	}
+	files, _ := rootfs.Full()
+	reading, err := r.group().Read(r.proc, files)
+	if err != nil {
+		r.lostWitness("reading its usage: " + err.Error())
+		r.killAll() // a limit that is not watched is not in force
+	}
+	r.ending.usage.MemoryPeak = max(r.ending.usage.MemoryPeak, reading.MemoryPeak)
+	if reading.OutOfMemory {
+		r.hitLimit(policy.MemoryLimit)
+	}
+	if reading.OutOfPids {
+		r.hitLimit(policy.ProcessLimit)
+	}
+	return max(reading.Next, time.Millisecond)
+}
+
+// lastReading catches a limit that the command met just before its end. Without
+// a cgroup, init's counts are all that is left to go by.
+func (r *run) lastReading(largestProcess, leftBehind int64) {
+	if r.group().WhyNoCgroup == nil {
+		r.checkUsage()
+	} else if leftBehind >= r.limits.Pids {
+		r.hitLimit(policy.ProcessLimit)
+	}
+	if r.group().WhyNoCgroup != nil || r.ending.usage.MemoryPeak == 0 {
+		r.ending.usage.MemoryPeak = max(r.ending.usage.MemoryPeak, largestProcess)
+	}
+	r.checkDisk()
+}
+
+func (r *run) checkDisk() {
+	r.output.check()
+	files, full := rootfs.Full()
+	used, low := r.staging.diskUsed(r.proc)
+	switch {
+	case full && r.limits.Memory < r.limits.Disk: // those folders are memory, and may hold no more than its limit
+		r.hitLimit(policy.MemoryLimit)
+	case full, low, used+files > r.limits.Disk:
+		r.hitLimit(policy.DiskLimit)
+	}
+}
+
+// limitFinding words a limit, with the flag that would double it.
+func (r *run) limitFinding(rule policy.Rule) policy.Finding {
+	mebibytes := func(n int64) string { return strconv.FormatInt(n>>20, 10) + "m" }
+	f := policy.Finding{Rule: rule, Target: policy.Size(r.limits.Disk), Hint: "--disk " + mebibytes(2*r.limits.Disk)}
+	switch rule { //nolint:exhaustive // the others are not limits of the cage
+	case policy.TimeLimit:
+		f.Target, f.Hint = r.Policy.Timeout.String(), "--timeout "+(2*r.Policy.Timeout).String()
+	case policy.MemoryLimit:
+		f.Target, f.Hint = policy.Size(r.limits.Memory), "--memory "+mebibytes(2*r.limits.Memory)
+	case policy.ProcessLimit:
+		f.Target, f.Hint = strconv.FormatInt(r.limits.Pids, 10), "--pids "+strconv.FormatInt(2*r.limits.Pids, 10)
+	}
+	return f
+}
+
+// hitLimit ends the run at the first limit that it meets.
+func (r *run) hitLimit(rule policy.Rule) {
+	if r.ending.limit != "" {
+		return
+	}
+	r.judge.Find(r.limitFinding(rule))
+	switch r.ending.limit = receipt.Signalled; rule { //nolint:exhaustive // the others have no reason of their own
+	case policy.TimeLimit:
+		r.ending.limit = receipt.TimedOut
+	case policy.MemoryLimit:
+		r.ending.limit = receipt.OutOfMemory
+	}
+	r.killAll()
+}
