@@ -107,42 +107,11 @@ func (b *broker) check(r *http.Request) error {
 	return b.guardBody(r)
 }
 
-func (b *broker) checkRules(r *http.Request) error {
-	// Many frameworks let these fields replace the method or the path.
-	methods, paths := []string{r.Method}, []string{r.URL.Path}
-	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
-		methods = append(methods, r.Header[name]...)
-	}
-	for _, name := range []string{"X-Original-Url", "X-Rewrite-Url"} {
-		paths = append(paths, r.Header[name]...)
-	}
-	const maxOverrides = 4
-	if len(methods) > maxOverrides || len(paths) > maxOverrides {
-		return b.unclear("a request with many methods or paths")
-	}
-	for _, method := range methods {
-		for _, path := range paths {
-			if access := b.g.scope.Request(b.to, method, path); access != policy.Granted {
-				const maxShown = 512
-				u := url.URL{Scheme: b.scheme(), Host: b.authority(), Path: path[:min(len(path), maxShown)]}
-				target := method[:min(len(method), maxShown)] + " " + u.String()
-				f := policy.Finding{Rule: policy.NetworkEgress, Target: target, Process: b.process}
-				if _, err := policy.ParseAllow(target); err == nil && len(path) <= maxShown {
-					f.Hint = allowHint(target)
-				}
-				b.g.refuse(access, f)
-				return errRefused
-			}
-		}
-	}
-	return nil
-}
-
-// guardBody reads a small body at once, so that a request that leaks is stopped
-// whole. A larger one is cut off before the secret.
+// guardBody reads a small body at once, so that a request that leaks or breaks a
+// rule is stopped whole. A larger one is cut off before that place.
 func (b *broker) guardBody(r *http.Request) error {
 	r.Trailer = nil // nothing would check it
-	if b.forbidden == nil || r.ContentLength == 0 {
+	if _, form := r.Body.(*formGuard); b.forbidden == nil && !form || r.ContentLength == 0 {
 		return nil
 	}
 	r.Body = sift(r.Body, b.guard)

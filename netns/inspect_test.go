@@ -4,10 +4,12 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -224,4 +226,30 @@ func FuzzHello(f *testing.F) {
 			t.Fatalf("took %x of %x", taken, sent)
 		}
 	})
+}
+
+func FuzzMethodFields(f *testing.F) {
+	f.Add("a=b;%5Fmethod=put&c")
+	f.Fuzz(func(t *testing.T, form string) {
+		if got := methodFields(form + "&_method=delete"); len(got) == 0 || got[len(got)-1] != "DELETE" {
+			t.Errorf("%q hides the method that follows: %q", form, got)
+		}
+	})
+}
+
+func TestALongFormIsCutOffBeforeItsMethodEnds(t *testing.T) {
+	form := "file=" + strings.Repeat("x", 1<<17) + "&" + strings.Repeat("+", 999) + "_method=DELETE"
+	for _, length := range []int64{int64(len(form)), -1} {
+		for _, refusal := range []error{nil, errRefused} {
+			got, err := io.ReadAll(&formGuard{ReadCloser: io.NopCloser(strings.NewReader(form)), left: length, check: func(methods []string) error {
+				if slices.Contains(methods, "DELETE") {
+					return refusal
+				}
+				return nil
+			}})
+			if whole := string(got) == form; !errors.Is(err, refusal) || length > 0 && whole != (refusal == nil) {
+				t.Errorf("with length %d, %d bytes and %v came through; want %v", length, len(got), err, refusal)
+			}
+		}
+	}
 }

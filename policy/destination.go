@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -197,85 +196,6 @@ func parsePort(text string) (uint16, error) {
 		return 0, fmt.Errorf("%q is not a port from 1 to 65535", text)
 	}
 	return uint16(port), nil
-}
-
-func parseRequestRule(method, address string) (Destination, error) {
-	if method == "*" {
-		method = ""
-	}
-	if strings.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") != "" {
-		return Destination{}, errors.New("give one method, such as GET, and repeat the flag for more")
-	}
-	u, err := url.Parse(address)
-	switch {
-	case err != nil || u.Scheme != "https" && u.Scheme != "http":
-		return Destination{}, errors.New("write a request rule as 'GET https://example.com/path*'")
-	case u.User != nil || strings.ContainsAny(address, "?#"):
-		return Destination{}, errors.New("a request rule has a host and a path, without user, query or fragment")
-	case strings.Contains(strings.TrimSuffix(u.Path, "*"), "*"):
-		return Destination{}, errors.New("a path may have one *, at its end")
-	}
-	if _, ok := plainPath(u.Path); !ok {
-		return Destination{}, errors.New("write the path without . and .. segments or control characters")
-	}
-	d, err := parseHostPort(u.Host)
-	if err != nil {
-		return Destination{}, err
-	}
-	if d.Ports == nil {
-		d.Ports = []uint16{HTTPSPort}
-		if u.Scheme == "http" {
-			d.Ports[0] = HTTPPort
-		}
-	}
-	switch d.Method = method; {
-	case u.Path == "" && method != "":
-		d.Path = "/*"
-	case method != "" || u.Path != "" && u.Path != "/" && u.Path != "/*":
-		d.Path = u.Path
-	}
-	return d, nil
-}
-
-// plainPath gives a decoded path as the most lenient server would read it:
-// decoded again, with backslashes as slashes, and without ;parameters or empty
-// segments. It fails if such a server could climb out of a prefix.
-func plainPath(path string) (string, bool) {
-	const maxDecodings = 4
-	for range maxDecodings {
-		path = decodeEscapes(path)
-	}
-	if path != decodeEscapes(path) || strings.ContainsFunc(path, func(r rune) bool { return r < ' ' }) {
-		return "", false
-	}
-	var plain strings.Builder
-	for segment := range strings.SplitSeq(strings.ReplaceAll(path, `\`, "/"), "/") {
-		switch segment, _, _ = strings.Cut(segment, ";"); segment {
-		case ".", "..":
-			return "", false
-		case "":
-		default:
-			plain.WriteString("/" + segment)
-		}
-	}
-	return plain.String(), true
-}
-
-// decodeEscapes decodes each %XX and, unlike url.PathUnescape, keeps going
-// after a stray percent sign.
-func decodeEscapes(text string) string {
-	var out strings.Builder
-	for i := 0; i < len(text); i++ {
-		if text[i] == '%' && i+2 < len(text) {
-			if b, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil {
-				out.WriteByte(byte(b))
-				i += 2
-				continue
-			}
-		}
-		out.WriteByte(text[i])
-	}
-	return out.String()
 }
 
 // CoversName reports whether the destination names name, on any port.

@@ -3,7 +3,6 @@ package policy
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -48,26 +47,11 @@ func some(list []Destination, match func(*Destination) bool) bool {
 	return false
 }
 
-// Lookup says whether a name in normal form may be resolved.
-func (s *Scope) Lookup(name string) Permission {
-	named := func(d *Destination) bool { return d.CoversName(name) }
+// decide rules on what covers matches. A denial that is whole beats any
+// allowance; a narrower one only makes a refusal a note.
+func (s *Scope) decide(covers, whole func(*Destination) bool) Permission {
 	switch {
-	case some(s.Deny, func(d *Destination) bool { return named(d) && d.Ports == nil }):
-		return Dismissed
-	case s.allows(named):
-		return Granted
-	case some(s.Deny, named):
-		return Dismissed
-	}
-	return Unlisted
-}
-
-// Connect says whether e may be connected to. If ByRequest(e), each request on
-// that connection must pass Request as well.
-func (s *Scope) Connect(e Endpoint) Permission {
-	covers := func(d *Destination) bool { return d.Covers(e) }
-	switch {
-	case some(s.Deny, func(d *Destination) bool { return covers(d) && d.Path == "" }):
+	case some(s.Deny, func(d *Destination) bool { return covers(d) && whole(d) }):
 		return Dismissed
 	case s.allows(covers):
 		return Granted
@@ -77,48 +61,15 @@ func (s *Scope) Connect(e Endpoint) Permission {
 	return Unlisted
 }
 
-// ByRequest reports whether method and path decide what may be sent to e.
-func (s *Scope) ByRequest(e Endpoint) bool {
-	return some(s.Deny, func(d *Destination) bool { return d.Covers(e) && d.Path != "" }) ||
-		!s.allows(func(d *Destination) bool { return d.Covers(e) && d.Path == "" })
+// Lookup says whether a name in normal form may be resolved.
+func (s *Scope) Lookup(name string) Permission {
+	return s.decide(func(d *Destination) bool { return d.CoversName(name) }, func(d *Destination) bool { return d.Ports == nil })
 }
 
-// Request says whether one request may go to e. The path is decoded, without
-// its query. An allowance must match as written; a denial matches however a
-// server might read the path.
-func (s *Scope) Request(e Endpoint, method, path string) Permission {
-	if access := s.Connect(e); access != Granted || !s.ByRequest(e) {
-		return access
-	}
-	plain, ok := plainPath(path)
-	if !ok {
-		return Unlisted
-	}
-	denies := func(d *Destination) bool {
-		stem, prefix := strings.CutSuffix(strings.ToLower(d.Path), "*")
-		want, _ := plainPath(stem)
-		if !prefix || strings.HasSuffix(stem, "/") {
-			want += "/"
-		}
-		got := strings.ToLower(plain) + "/"
-		return d.Covers(e) && d.coversMethod(strings.ToUpper(method)) && (got == want || prefix && strings.HasPrefix(got, want))
-	}
-	allows := func(d *Destination) bool {
-		stem, prefix := strings.CutSuffix(d.Path, "*")
-		return d.Covers(e) && d.coversMethod(method) && (d.Path == "" || path == stem || prefix && strings.HasPrefix(path, stem))
-	}
-	switch {
-	case some(s.Deny, denies):
-		return Dismissed
-	case s.allows(allows):
-		return Granted
-	}
-	return Unlisted
-}
-
-func (d *Destination) coversMethod(method string) bool {
-	const get, head = "GET", "HEAD"
-	return d.Method == "" || d.Method == method || d.Method == get && method == head
+// Connect says whether e may be connected to. If ByRequest(e), each request on
+// that connection must pass Request as well.
+func (s *Scope) Connect(e Endpoint) Permission {
+	return s.decide(func(d *Destination) bool { return d.Covers(e) }, func(d *Destination) bool { return d.Path == "" })
 }
 
 // Answer says whether the allowed name of e may lead to addr. Whoever runs the

@@ -56,7 +56,7 @@ func TestGrantsCoverOnlyTheirPortsAndDenyWins(t *testing.T) {
 }
 
 func TestRequestRules(t *testing.T) {
-	s := scopeOf(t, "GET https://api.test/repos/ours/*", "POST https://api.test/search", "web.test", "!DELETE https://web.test/admin/*", "!https://web.test/keys")
+	s := scopeOf(t, "GET https://api.test/repos/ours/*", "POST https://api.test/search", "GET https://api.test/p/a%2Fb/*", "web.test", "!DELETE https://web.test/admin/*", "!https://web.test/keys")
 	for request, want := range map[string]Permission{
 		"GET api.test /repos/ours/a": Granted, "HEAD api.test /repos/ours/": Granted, "POST api.test /search": Granted,
 		"GET api.test /repos/ours/100%": Granted, "GET api.test /repos/ours/a..b": Granted,
@@ -64,6 +64,10 @@ func TestRequestRules(t *testing.T) {
 		"POST api.test /search/more": Unlisted, "GET api.test /repos/ours/../theirs": Unlisted,
 		"GET api.test /repos/ours/%2e%2e/theirs": Unlisted, "GET api.test /repos/ours/%/%252E%252E/theirs": Unlisted,
 		`GET api.test /repos/ours/..\theirs`: Unlisted, "GET api.test /repos/ours/..;x/theirs": Unlisted,
+		"GET api.test /repos/ours%2Fa": Unlisted, "GET api.test /repos%2fours/a": Unlisted, "GET api.test /repos/ours/a%2Fb": Granted,
+		"GET api.test /repos/%6Furs/a": Granted, "GET api.test /repos/ours/..%20/theirs": Unlisted, "GET api.test /repos/ours/a...b/...": Granted,
+		"GET api.test /p/a%2fb/c": Granted, "GET api.test /p/a/b/c": Unlisted, "GET api.test /p/a%252Fb/c": Unlisted,
+		"DELETE web.test /admin%2Fa": Dismissed, "GET web.test /keys.": Dismissed,
 		"GET web.test /admin/a": Granted, "DELETE web.test /administer": Granted, "GET web.test /keys2": Granted,
 		"DELETE web.test /admin/a": Dismissed, "delete web.test //ADMIN;x/a": Dismissed, "DELETE web.test /%61dmin/a": Dismissed,
 		"GET web.test /keys/": Dismissed, "DELETE web.test /x/../admin/a": Unlisted,

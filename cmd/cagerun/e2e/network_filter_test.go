@@ -151,6 +151,26 @@ func TestMethodAndPathRules(t *testing.T) {
 	})
 }
 
+func TestMethodRulesHoldAgainstOverrides(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.need("curl")
+		w := newWorld(h)
+		r := h.sh(`ask() { path=$1; shift; curl -s -o /dev/null -w '%{http_code} ' "$@" "https://api.example.test$path"; }
+			ask '/v1/yes?method=DELETE' -d 'text=_method%3DDELETE&_method=post'
+			ask '/v1/no1?_method=DELETE' -d a=b
+			ask '/v1/no2?a;%5Fmethod=put' -d a=b
+			ask /v1/no3 -d 'a=b&_method=delete'
+			ask /v1/no4 -d _method=DELETE -H Content-Type: --http1.1
+			ask /v1/no5 -d a=b -H 'X_HTTP_Method_Override: DELETE'
+			ask /v1/no6 -d a=b -H 'X-Original-URL: /v1/keys?a'
+			ask /v1%2Fno7 -d a=b`, "--allow", "POST https://api.example.test/v1/*", "--deny", "https://api.example.test/v1/keys").
+			blocked(policy.NetworkEgress).prints("200 " + strings.Repeat("403 ", 7))
+		r.finding(policy.NetworkEgress, "DELETE https://api.example.test/v1/no3")
+		w.saw("POST api.example.test/v1/yes")
+		w.neverSaw("/no", "Fno")
+	})
+}
+
 func TestConnectionFloodIsCapped(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		newWorld(h).serveTCP(":7", func(conn *net.TCPConn) {
