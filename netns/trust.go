@@ -14,8 +14,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
+
+	"github.com/pavlo-v-chernykh/keystore-go/v4"
 
 	"cagerun/policy"
 )
@@ -25,6 +28,7 @@ import (
 const (
 	bundlePath = "/run/cagerun/ca-bundle.pem"
 	extraPath  = "/run/cagerun/ca-extra.pem"
+	javaPath   = "/run/cagerun/ca-bundle.jks"
 )
 
 // nodeVariable adds to Node's own authorities. The others replace a tool's.
@@ -52,8 +56,8 @@ func systemBundle() (path string, info os.FileInfo) {
 // trust is the certificate authorities of a run: the system's, the company's
 // that the caller's variables name, and the run's own if it opens TLS.
 type trust struct {
-	env           []string
-	bundle, extra []byte
+	env                 []string
+	bundle, extra, java []byte
 	// roots are what the gateway itself trusts, which is never the run's own.
 	roots func() *x509.CertPool
 
@@ -123,21 +127,45 @@ func (t *trust) load(c *Config, opensTLS bool) error {
 			}
 		}
 	}
+	if opensTLS {
+		return t.addJava()
+	}
+	return nil
+}
+
+// addJava gives the bundle to the JVM, which reads neither PEM nor those variables.
+func (t *trust) addJava() error {
+	store := keystore.New()
+	for i, der := range certificates(t.bundle) {
+		entry := keystore.TrustedCertificateEntry{CreationTime: time.Now(), Certificate: keystore.Certificate{Type: "X509", Content: der}}
+		_ = store.SetTrustedCertificateEntry(strconv.Itoa(i), entry) // it refuses only an empty one
+	}
+	var file bytes.Buffer
+	if err := store.Store(&file, []byte("changeit")); err != nil { // the password of every JVM's own
+		return fmt.Errorf("write the authorities for Java: %w", err)
+	}
+	t.java, t.env = file.Bytes(), append(t.env, policy.JavaOptions+"=-Djavax.net.ssl.trustStore="+javaPath)
 	return nil
 }
 
 // certificatesIn leaves out all else that the file holds, such as a private key.
-func certificatesIn(path string) []byte {
+func certificatesIn(path string) (text []byte) {
 	const maxBundle = 4 << 20
-	rest, _ := readAtMost(path, maxBundle) // the tool that needs it will say so
-	var certificates []byte
+	data, _ := readAtMost(path, maxBundle) // the tool that needs it will say so
+	for _, der := range certificates(data) {
+		text = append(text, certificatePEM(der)...)
+	}
+	return text
+}
+
+func certificates(text []byte) (list [][]byte) {
 	for {
 		var block *pem.Block
-		if block, rest = pem.Decode(bytes.TrimPrefix(rest, []byte("\ufeff"))); block == nil {
-			return certificates
+		if block, text = pem.Decode(bytes.TrimPrefix(text, []byte("\ufeff"))); block == nil {
+			return list
 		}
 		if block.Type == "CERTIFICATE" {
-			certificates = append(certificates, certificatePEM(block.Bytes)...)
+			list = append(list, block.Bytes)
 		}
 	}
 }
@@ -149,6 +177,9 @@ func certificatePEM(der []byte) []byte {
 func (t *trust) addFiles(files map[string][]byte) {
 	if len(t.extra) > 0 {
 		files[bundlePath], files[extraPath] = t.bundle, t.extra
+	}
+	if t.java != nil {
+		files[javaPath] = t.java
 	}
 }
 

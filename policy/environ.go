@@ -36,6 +36,10 @@ var fixedVariables = []string{
 	"GH_NO_UPDATE_NOTIFIER=1", "HF_HUB_DISABLE_TELEMETRY=1", "HOMEBREW_NO_ANALYTICS=1",
 }
 
+// JavaOptions is read by every JVM. Its values add up, so that a grant keeps
+// what the cage has set.
+const JavaOptions = "JAVA_TOOL_OPTIONS"
+
 // Environ builds the command's environment from the caller's, what the cage
 // sets, and the --env grants; later sources win.
 func (p *Policy) Environ(caller, cage []string) ([]string, error) {
@@ -48,9 +52,15 @@ func (p *Policy) Environ(caller, cage []string) ([]string, error) {
 			env[name] = string(ScrubCredentials([]byte(value)))
 		}
 	}
+	set := func(name, value string) {
+		if name == JavaOptions && env[name] != "" {
+			value = env[name] + " " + value
+		}
+		env[name] = value
+	}
 	for _, entry := range slices.Concat(fixedVariables, cage) {
 		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
+		set(name, value)
 	}
 	for _, grant := range p.Env {
 		name, value, given := strings.Cut(grant, "=")
@@ -61,7 +71,7 @@ func (p *Policy) Environ(caller, cage []string) ([]string, error) {
 			value, given = Getenv(caller, name)
 		}
 		if given {
-			env[name] = value
+			set(name, value)
 		}
 	}
 	entries := slices.Sorted(maps.Keys(env))

@@ -62,7 +62,9 @@ print(u.urlopen(u.Request(sys.argv[1], headers={"Authorization": "Bearer " + os.
 func javaClient(w *world) func(string) []string {
 	w.h.need("java", "javac")
 	w.h.write("Get.java", `class Get { public static void main(String[] args) throws Exception {
-	new java.net.URL(args[0]).openStream().transferTo(System.out); } }`)
+	var c = new java.net.URL(args[0]).openConnection();
+	c.setRequestProperty("Authorization", "Bearer " + System.getenv("API_KEY"));
+	c.getInputStream().transferTo(System.out); } }`)
 	w.h.must("javac", "-J-XX:TieredStopAtLevel=1", "Get.java")
 	return func(host string) []string { return []string{"java", "Get", "http://" + host + "/"} }
 }

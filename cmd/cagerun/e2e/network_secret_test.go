@@ -61,6 +61,17 @@ func TestClientsUseASecretThatStaysOutside(t *testing.T) {
 	}
 }
 
+func TestJavaUsesASecretThatStaysOutside(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		w := newWorld(h)
+		javaClient(w)
+		h.setenv("API_KEY", apiKey)
+		h.sh("java Get https://api.example.test/ && java Get https://other.example.test/", "--secret", "API_KEY@"+apiHost, "--allow", otherHost,
+			"--env", "JAVA_TOOL_OPTIONS=-Xshare:auto").passed().prints("hello from api.example.test\nhello from other.example.test\n").stderrHas("-Xshare:auto")
+		w.saw(" Bearer " + apiKey + "\n")
+	})
+}
+
 // keySearch uses the key, and then looks for it everywhere without ever holding
 // it: a pattern with a bracket does not match itself.
 const keySearch = `import glob, os, re, subprocess, sys, urllib.request as u
