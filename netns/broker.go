@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"cagerun/policy"
 )
@@ -187,7 +188,6 @@ func (b *broker) RoundTrip(r *http.Request) (*http.Response, error) {
 	if len(b.swapped) > 0 {
 		hidden = b.g.secrets.outside
 	}
-	masker := func(to io.Writer) *sieve { return &sieve{to: to, needles: hidden} }
 	connected := func() {}
 	if b.started.Swap(true) {
 		<-b.connected
@@ -206,21 +206,34 @@ func (b *broker) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	maskFields(hidden, reply.Header)
+	masker := replyMasker(hidden, reply.ContentLength < 0)
 	if socket, ok := reply.Body.(io.ReadWriteCloser); ok && reply.StatusCode == http.StatusSwitchingProtocols {
 		reply.Body, err = b.upgraded(socket, reply.Header.Get("Upgrade"), masker)
 	} else if hidden != nil {
 		if len(b.swapped) > 0 { // a proxy's own pages are plain, and a server's may be in any encoding
 			err = decompress(reply)
 		}
-		body := sift(reply.Body, masker)
-		body.atEnd = func() { maskFields(hidden, reply.Trailer) }
-		reply.Body = body
+		reply.Body = siftLive(reply.Body, masker, func() { maskFields(hidden, reply.Trailer) })
 	}
 	if err != nil {
 		_ = reply.Body.Close()
 		return nil, err
 	}
 	return reply, nil
+}
+
+// replyPatience is how long the end of a stream waits for more. The client may
+// need it before the server will go on.
+const replyPatience = 500 * time.Millisecond
+
+func replyMasker(hidden *needles, streamed bool) func(io.Writer) *sieve {
+	return func(to io.Writer) *sieve {
+		s := &sieve{to: to, needles: hidden, blind: true}
+		if streamed {
+			s.patience = replyPatience
+		}
+		return s
+	}
 }
 
 func maskFields(hidden *needles, header http.Header) {

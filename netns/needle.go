@@ -15,6 +15,8 @@ import (
 // minSecret is the length below which a secret would turn up by chance.
 const minSecret = 6
 
+const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
 // encodings gives the forms in which a value is recognised.
 func encodings(value string) []string {
 	lowerHex := hex.EncodeToString([]byte(value))
@@ -29,7 +31,6 @@ func encodings(value string) []string {
 	}
 	// URL encoders differ in what they leave alone: Go and curl, Python,
 	// JavaScript's two, HTML forms, and those that spare nothing.
-	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 	for _, spared := range []string{"-_.~", "-_.~/", "-_.~!*'()", "-_.*", "-_.", "-_.~$&+=:@", "-_.~!*'();/?:@&=+$,#", ""} {
 		if spared != "" {
 			spared += alphanumeric
@@ -83,6 +84,9 @@ type needles struct {
 	list []needle
 	// starts has a bit for the first two bytes of each needle.
 	starts [1 << 16 / 64]uint64
+	// token marks the bytes that tokens are made of, and any other of a needle's.
+	token   [256]bool
+	longest int
 }
 
 // needlesOf gives the forms of a value; none if it is too short.
@@ -103,7 +107,14 @@ func newNeedles(list []needle) *needles {
 		return nil
 	}
 	set := &needles{list: list}
+	for _, b := range []byte(alphanumeric + `-_.~+/=%:\`) {
+		set.token[b] = true
+	}
 	for _, n := range list {
+		for _, b := range n.text {
+			set.token[b] = true
+		}
+		set.longest = max(set.longest, len(n.text))
 		pair := uint(n.text[0])<<8 | uint(n.text[1])
 		set.starts[pair/64] |= 1 << (pair % 64)
 	}
@@ -140,6 +151,29 @@ func (set *needles) scan(text []byte, found func(secret string, start, end int))
 		}
 	}
 	return partial
+}
+
+// tokenAtEnd gives how many bytes at the end of a stream may start a needle, going
+// only by their kind.
+func (set *needles) tokenAtEnd(stream []byte) (n int) {
+	for i := 1; i <= min(len(stream), 2*set.longest); i++ { // with room for line breaks
+		if b := stream[len(stream)-i]; set.token[b] {
+			n = i
+		} else if !isBreak(b) {
+			break
+		}
+	}
+	return n
+}
+
+// endsInHalf reports whether text ends with at least the first half of a needle.
+func (set *needles) endsInHalf(text []byte) bool {
+	for ; len(text) > 0; text = text[1:] {
+		if slices.ContainsFunc(set.list, func(n needle) bool { return 2*len(text) >= len(n.text) && bytes.HasPrefix(n.text, text) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // in names a secret that is in text.

@@ -2,6 +2,7 @@ package netns
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -21,12 +22,17 @@ type sieve struct {
 	// patience, if not 0, is how long to delay an end before letting it by. The
 	// secret is still found, and its rest withheld, if the rest follows.
 	patience time.Duration
+	// blind is for secrets that the reader must not learn. Were only their true
+	// starts delayed, it could have guesses echoed, and find one byte after another.
+	// So every end that looks like a token is delayed alike.
+	blind bool
 
 	mu sync.Mutex
 	// text is the start of a needle that ended the stream so far, without line
 	// breaks, and held is the part of the stream that has not been written.
 	text, held []byte
 	timer      *time.Timer
+	due        time.Time
 	err        error
 }
 
@@ -68,11 +74,23 @@ func (s *sieve) Write(p []byte) (int, error) {
 	}
 	if len(s.held) > 0 && s.patience > 0 {
 		if s.timer == nil {
-			s.timer = time.AfterFunc(s.patience, func() { _ = s.Flush() }) // the next Write gives the error
+			s.timer = time.AfterFunc(s.patience, s.giveUp)
 		}
+		s.due = time.Now().Add(s.patience)
 		s.timer.Reset(s.patience)
 	}
 	return len(p), nil
+}
+
+// giveUp lets a delayed end by. Half a secret is beyond guessing, so a blind
+// sieve can keep that back without telling anything.
+func (s *sieve) giveUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A reader that stalls a Write must not make the time run out.
+	if !time.Now().Before(s.due) && (!s.blind || !s.needles.endsInHalf(s.text)) {
+		s.release(0) // the next Write gives the error
+	}
 }
 
 // star overwrites the marked bytes that are still held. The marks and the held
@@ -90,7 +108,13 @@ func (s *sieve) star(secret []bool) {
 
 // undecided gives how many held bytes must wait for what follows.
 func (s *sieve) undecided() int {
-	if len(s.text) <= shortStart {
+	switch {
+	// A blank line ends an HTTP head or a server-sent event, which must not wait.
+	case bytes.HasSuffix(s.held, []byte("\n\n")), bytes.HasSuffix(s.held, []byte("\r\n\r\n")):
+		return 0
+	case s.blind:
+		return s.needles.tokenAtEnd(s.held)
+	case len(s.text) <= shortStart:
 		return 0
 	}
 	// No encoder breaks lines this often, and an endless run of breaks must not
@@ -101,10 +125,6 @@ func (s *sieve) undecided() int {
 		if n++; !isBreak(s.held[len(s.held)-n]) {
 			missing--
 		}
-	}
-	// A blank line ends an HTTP head or a server-sent event, which must not wait.
-	if bytes.HasSuffix(s.held, []byte("\n\n")) || bytes.HasSuffix(s.held, []byte("\r\n\r\n")) {
-		return 0
 	}
 	return n
 }
@@ -137,8 +157,6 @@ type siftedReader struct {
 	sieve *sieve
 	ready bytes.Buffer
 	err   error
-	// atEnd, if not nil, runs when the stream is over.
-	atEnd func()
 }
 
 func sift(from io.ReadCloser, newSieve func(io.Writer) *sieve) *siftedReader {
@@ -158,9 +176,6 @@ func (r *siftedReader) Read(p []byte) (int, error) {
 		// After a failure, what is held may be half a secret.
 		if r.err != nil && ignoreEOF(r.err) == nil {
 			_ = r.sieve.Close() // a buffer cannot fail
-			if r.atEnd != nil {
-				r.atEnd()
-			}
 		}
 	}
 	if r.ready.Len() > 0 {
@@ -168,3 +183,29 @@ func (r *siftedReader) Read(p []byte) (int, error) {
 	}
 	return 0, r.err
 }
+
+// siftLive is sift for a sieve with patience, whose timer must be able to wake the
+// reader. Nothing is read before the first Read; atEnd runs before the last.
+func siftLive(from io.ReadCloser, newSieve func(io.Writer) *sieve, atEnd func()) io.ReadCloser {
+	out, in := io.Pipe()
+	start := sync.OnceFunc(func() {
+		go func() {
+			s := newSieve(in)
+			_, err := io.Copy(s, from)
+			if err == nil { // after a failure, what is held may be half a secret
+				err = s.Close()
+				atEnd()
+			}
+			_ = in.CloseWithError(err)
+		}()
+	})
+	read := func(p []byte) (int, error) {
+		start()
+		return out.Read(p)
+	}
+	return duplex{Reader: readerFunc(read), close: func() error { return errors.Join(out.Close(), from.Close()) }}
+}
+
+type readerFunc func(p []byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

@@ -119,10 +119,43 @@ func TestOutputIsNotDelayed(t *testing.T) {
 
 func TestACutOffReplyKeepsHalfASecretBack(t *testing.T) {
 	g := fileGateway(t)
-	reply := io.MultiReader(strings.NewReader("key="+fileValue[:20]), iotest.ErrReader(io.ErrUnexpectedEOF))
-	got, err := io.ReadAll(sift(io.NopCloser(reply), func(to io.Writer) *sieve { return &sieve{to: to, needles: g.secrets.files} }))
-	if string(got) != "key=" || err == nil {
+	reply := io.MultiReader(strings.NewReader(`key="`+fileValue[:12]), iotest.ErrReader(io.ErrUnexpectedEOF))
+	got, err := io.ReadAll(siftLive(io.NopCloser(reply), replyMasker(g.secrets.files, true), func() {}))
+	if string(got) != `key="` || err == nil {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestAnEchoedGuessIsDelayedWhetherRightOrWrong(t *testing.T) {
+	hidden := newNeedles(needlesOf("HOST_KEY", hostValue))
+	// shown gives how much of a reply is through at once, and how much after a pause.
+	shown := func(text string) (first, later int) {
+		synctest.Test(t, func(*testing.T) {
+			var got bytes.Buffer
+			s := replyMasker(hidden, true)(&got)
+			_, _ = io.WriteString(s, text)
+			s.mu.Lock()
+			first = got.Len()
+			s.mu.Unlock()
+			time.Sleep(replyPatience)
+			synctest.Wait()
+			later = got.Len()
+		})
+		return first, later
+	}
+	for _, n := range hidden.list {
+		for size := 1; 2*size < len(n.text); size++ {
+			for _, guess := range []string{string(n.text[:size]), string(n.text[:size-1]) + "Q"} {
+				if first, later := shown("echo " + guess); first != len("echo ") || later != len("echo ")+size {
+					t.Fatalf("of the guess %q, %d bytes came at once and %d later", guess, first, later)
+				}
+			}
+		}
+	}
+	for text, want := range map[string][2]int{"echo " + hostValue[:20]: {5, 5}, `{"a":1}` + "\n": {8, 8}, "data: one\n\n": {11, 11}} {
+		if first, later := shown(text); [2]int{first, later} != want {
+			t.Errorf("of %q, %d bytes came at once and %d later; want %v", text, first, later, want)
+		}
 	}
 }
 

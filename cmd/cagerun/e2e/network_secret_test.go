@@ -169,9 +169,9 @@ func TestOpenedConnectionsKeepStreaming(t *testing.T) {
 		p := h.start(h.caged(secret, "--", client, "events", "https://api.example.test/events"))
 		events <- "data: one\n\n"
 		p.expect("HTTP/2.0\ndata: one\n\n")
-		events <- "data: " + apiKey[:10]
+		events <- "data: " + apiKey[:16]
 		p.expect("data: ")
-		events <- apiKey[10:] + "\n\n"
+		events <- apiKey[16:] + "\n\n"
 		p.expect(stars + "\n\n")
 		close(events)
 		p.wait().passed()
