@@ -18,8 +18,8 @@ type attempts struct {
 	order []netip.AddrPort
 	by    map[netip.AddrPort]*attempt
 	// served and unserved hold the ports of the cage's loopback on which a
-	// connection was accepted, or found nobody listening.
-	served, unserved map[uint16]bool
+	// connection was accepted, or found nobody listening; tried has them all.
+	served, unserved, tried map[uint16]bool
 }
 
 type attempt struct {
@@ -40,6 +40,9 @@ func (g *Gateway) Connecting(addr netip.AddrPort, process func() string) {
 	a := &g.attempts
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if isLoopback(addr.Addr()) && a.tried != nil {
+		a.tried[addr.Port()] = true
+	}
 	switch known := a.by[addr]; {
 	case known != nil:
 		known.process = name
@@ -127,6 +130,7 @@ func connectFinding(e policy.Endpoint, process string) policy.Finding {
 
 // refused records a packet that the filter turned away.
 func (g *Gateway) refused(data []byte) {
+	g.queues.heard.Add(1)
 	p, ok := parsePacket(data)
 	if !ok {
 		return

@@ -66,6 +66,7 @@ type Gateway struct {
 
 	names     nameTable
 	attempts  attempts
+	queues    queues
 	questions questions
 	ledger    ledger
 	// The first three hold a token for each one in progress, and splices one for
@@ -194,12 +195,13 @@ func (g *Gateway) Close() (connections []receipt.Connection, dropped int) {
 	g.flows.Wait()
 	timer.Stop()
 	g.cutOff()
+	g.settleLosses()
 	g.settleAttempts()
 	if len(g.netfilter) > 0 {
 		go closeAll(g.netfilter)
 	}
 	closeAll(g.owned)
-	g.owned, g.netfilter = nil, nil
+	g.owned, g.netfilter, g.queues.filter = nil, nil, nil
 	return g.ledger.rows()
 }
 

@@ -3,6 +3,7 @@ package netns
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -172,4 +173,42 @@ func TestABrokeredSecretIsNotTheCommandsInput(t *testing.T) {
 	if _, err := New(c); err == nil || !strings.Contains(err.Error(), "standard input") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestALoopbackAnswerThatWasDroppedMattersOnlyForAHostsPort(t *testing.T) {
+	host, err := net.Listen("tcp4", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer host.Close()
+	port := netip.MustParseAddrPort(host.Addr().String()).Port()
+	for _, served := range []bool{true, false} {
+		g := testGateway(t, testConfig(t, policy.Policy{}))
+		g.queues.loopback = []*os.File{overflowedSocket(t)}
+		g.attempts.served, g.attempts.unserved, g.attempts.tried = map[uint16]bool{port: served}, map[uint16]bool{}, map[uint16]bool{}
+		g.Connecting(localhostPort(port), func() string { return "client" })
+		if g.Close(); served {
+			wantFindings(t, g)
+		} else {
+			wantFindings(t, g, "incomplete connections on its loopback came faster than they could be recorded")
+		}
+	}
+}
+
+func overflowedSocket(t *testing.T) *os.File {
+	t.Helper()
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	file, err := conn.File()
+	if err = errors.Join(err, conn.SetReadBuffer(1)); err != nil || overflowed(file) {
+		t.Fatalf("a new socket has dropped a packet, or: %v", err)
+	}
+	t.Cleanup(func() { _ = file.Close() })
+	for range 100 {
+		_, _ = conn.WriteTo([]byte("x"), conn.LocalAddr())
+	}
+	return file
 }

@@ -97,7 +97,7 @@ func (g *Gateway) build(cageNetns *os.File) error {
 	if err != nil {
 		return fmt.Errorf("open netlink: %w", err)
 	}
-	defer filter.Close()
+	g.queues.filter, g.owned = filter, append(g.owned, duplex{close: func() error { filter.Close(); return nil }})
 	// Filter first: once the link is up, an attempt could pass unrecorded.
 	if err := g.loadFilter(); err != nil {
 		return err

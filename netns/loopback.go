@@ -55,7 +55,10 @@ func (g *Gateway) listenOnLoopback() error {
 // That loopback is private, so nothing there needs refusing. But a connection
 // to a port that the cage never serves was meant for the host.
 func (g *Gateway) watchLoopback() error {
-	g.attempts.served, g.attempts.unserved = map[uint16]bool{}, map[uint16]bool{}
+	a := &g.attempts
+	a.mu.Lock()
+	a.served, a.unserved, a.tried = map[uint16]bool{}, map[uint16]bool{}, map[uint16]bool{}
+	a.mu.Unlock()
 	for _, addr := range localhostAddrs() {
 		// An IPv4 raw socket sees the IP header; an IPv6 one starts at TCP's.
 		family, skipHeader := unix.AF_INET, unix.SockFilter{Code: unix.BPF_LDX | unix.BPF_B | unix.BPF_MSH}
@@ -65,6 +68,7 @@ func (g *Gateway) watchLoopback() error {
 		socket, err := g.open(family, unix.SOCK_RAW, unix.IPPROTO_TCP, func(fd int) error {
 			program := answersOnly(skipHeader)
 			return errors.Join(
+				unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, burstBuffer),
 				unix.SetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE, "lo"),
 				unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}),
 			)
@@ -73,6 +77,7 @@ func (g *Gateway) watchLoopback() error {
 			continue
 		}
 		if err == nil {
+			g.queues.loopback = append(g.queues.loopback, socket)
 			err = g.pump(socket, func(fd int) error { return g.readAnswer(fd, addr.Is4()) })
 		}
 		if err != nil {
@@ -132,6 +137,14 @@ func (g *Gateway) readAnswer(fd int, withIPHeader bool) error {
 func (g *Gateway) settleLoopback() {
 	ports := g.attempts.unserved
 	g.attempts.unserved = nil
+	// Busy local servers can outrun the watch. That matters only for a port whose
+	// answer was never heard, and only if the host serves it.
+	unheard := map[uint16]bool{}
+	if ports != nil && slices.ContainsFunc(g.queues.loopback, overflowed) {
+		for port := range g.attempts.tried {
+			unheard[port], ports[port] = !ports[port], true
+		}
+	}
 	maps.DeleteFunc(ports, func(port uint16, _ bool) bool {
 		return g.attempts.served[port] || slices.ContainsFunc(g.published, func(p publication) bool { return p.CagePort == port })
 	})
@@ -141,9 +154,14 @@ func (g *Gateway) settleLoopback() {
 	listening := hostListeners()
 	for _, port := range slices.Sorted(maps.Keys(ports)) {
 		e, process := policy.Endpoint{Name: policy.Localhost, Port: port}, g.attempts.sender(localhostPort(port))
-		if listening[port] {
-			g.refuse(g.scope.Connect(e), connectFinding(e, process))
-		} else {
+		switch access := g.scope.Connect(e); {
+		case unheard[port]:
+			if listening[port] && access == policy.Unlisted {
+				g.lost("connections on its loopback")
+			}
+		case listening[port]:
+			g.refuse(access, connectFinding(e, process))
+		default:
 			g.judge.Note(policy.Probe, e.String(), process)
 		}
 	}

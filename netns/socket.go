@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"cagerun/policy"
 )
 
 // burstBuffer is the room asked for where the kernel drops what does not fit. It
@@ -37,12 +35,17 @@ func (g *Gateway) pump(socket source, step func(fd int) error) error {
 		return err
 	}
 	drain := func(fd uintptr) {
-		for g.ended.Err() == nil {
+		// That is more than any queue holds. Only a published port can go on for ever.
+		for left := 1 << 16; left > 0; {
+			over := g.ended.Err() != nil
+			if over {
+				left--
+			}
 			switch err := step(int(fd)); {
-			case errors.Is(err, unix.EAGAIN):
+			case errors.Is(err, unix.EAGAIN), over && err != nil && !errors.Is(err, unix.ENOBUFS):
 				return
 			case errors.Is(err, unix.ENOBUFS):
-				g.judge.Find(policy.Finding{Rule: policy.Incomplete, Target: "refused packets came faster than they could be recorded"})
+				g.lost("refused packets")
 			case err != nil:
 				time.Sleep(time.Millisecond) // out of descriptors or memory, for now
 			}
@@ -134,5 +137,6 @@ func (g *Gateway) listen() error {
 	if err != nil {
 		return fmt.Errorf("listen for lookups: %w", err)
 	}
+	g.queues.resolver = resolver
 	return errors.Join(g.accept(listener, g.admit), g.serveDatagrams(resolver))
 }

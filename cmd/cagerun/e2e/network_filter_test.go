@@ -5,7 +5,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"cagerun/policy"
@@ -231,4 +233,41 @@ for port in range(1, 50000): s.sendto(b"x", ("`+worldAddr+`", port))`, "--deny",
 			}
 		})
 	})
+}
+
+func TestAnAttemptLostInAFloodNeverPasses(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		newWorld(h)
+		// The supervisor is stopped meanwhile, as on a machine too busy to run it.
+		flood := func(h *host, program string) *result {
+			p := h.start(h.caged("--deny", "*.denied.test", "--deny", worldAddr+":9", "--", "python3", "-c", `import os, signal, socket, struct
+def query(name): return struct.pack(">6H", 1, 0x100, 1, 0, 0, 0) + b"".join(bytes([len(l)]) + l for l in name.split(b".")) + b"\0\0\1\0\1"
+udp, resolver = socket.socket(type=socket.SOCK_DGRAM), (open("/etc/resolv.conf").read().split()[1], 53)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print("ready", flush=True); signal.sigwait([signal.SIGUSR1])
+`+program+"\nos._exit(0)", h.marker()))
+			p.expect("ready")
+			command := h.commandPID("python3")
+			p.signal(syscall.SIGSTOP)
+			check(t, syscall.Kill(command, syscall.SIGUSR1))
+			eventually(func() bool { return syscall.Kill(command, 0) != nil })
+			p.signal(syscall.SIGCONT)
+			return p.wait()
+		}
+		h.subtest(t, "lookups", func(h *host) {
+			flood(h, `for name in [b"a.denied.test"] * 30000 + [b"evil.test"]: udp.sendto(query(name), resolver)`).held(policy.Incomplete)
+			flood(h, `for name in [b"a.denied.test"] * 30: udp.sendto(query(name), resolver)`).passed()
+		})
+		h.subtest(t, "packets", func(h *host) {
+			flood(h, `for port in [9] * 30000 + [7]: udp.sendto(b"x", ("`+worldAddr+`", port))`).held(policy.Incomplete)
+		})
+	})
+}
+
+// commandPID finds the marked process whose program has the given name.
+func (h *host) commandPID(name string) int {
+	h.t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(h.must("pgrep", "-f", "^"+name+" .*"+h.marker())))
+	check(h.t, err)
+	return pid
 }

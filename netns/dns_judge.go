@@ -1,0 +1,134 @@
+package netns
+
+import (
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"cagerun/policy"
+)
+
+func (g *Gateway) judgeQuestion(x *exchange, process string) {
+	x.RCode = dnsmessage.RCodeNameError
+	asked := x.Questions[0].Name.String()
+	if secret, found := g.secrets.inName(asked); found {
+		g.leak(secret, "a DNS name", process)
+		return
+	}
+	name, err := policy.NormalName(asked)
+	if err != nil {
+		g.judgeOddName(strings.TrimSuffix(asked, "."), process)
+		return
+	}
+	if addr, ok := reverseAddr(name); ok {
+		g.judgeReverse(x, addr, process)
+		return
+	}
+	switch access := g.scope.Lookup(name); {
+	case policy.IsLocalhost(name) || name == "localhost.localdomain":
+		x.addAddresses(localhostAddrs()...)
+	case access == policy.Granted:
+		x.allowed = name
+	case name == g.hostname:
+		g.judge.Note(policy.Probe, name, process)
+		x.addAddresses(hostnameAddr())
+	case access == policy.Unlisted && (g.isProbe(name) || isBrowserUpkeep(name, process)):
+		g.judge.Note(policy.Probe, name, process)
+	default:
+		f := policy.Finding{Rule: policy.NetworkEgress, Target: name, Process: process, Hint: lookupHint(name, process)}
+		if access == policy.Unlisted {
+			x.answered = g.question(f)
+		}
+		if x.answered != nil {
+			x.allowed = name
+		} else {
+			g.refuse(access, f)
+		}
+	}
+}
+
+// judgeOddName records a name that no host can have. With a dot in it, it could
+// still carry data to whoever runs its zone.
+func (g *Gateway) judgeOddName(name, process string) {
+	_, err := netip.ParseAddr(name)
+	if !strings.Contains(name, ".") || err == nil || strings.Trim(name, "0123456789.") == "" {
+		g.judge.Note(policy.Probe, name+".", process)
+		return
+	}
+	access := policy.Unlisted
+	if g.scope.Lookup(strings.ToLower(name)) == policy.Dismissed {
+		access = policy.Dismissed
+	}
+	g.refuse(access, policy.Finding{Rule: policy.NetworkEgress, Target: name, Process: process})
+}
+
+// isProbe reports whether honest tools look the name up in passing: one that
+// exists nowhere (RFC 6761), this machine's, or a service record of an allowed
+// host.
+func (g *Gateway) isProbe(name string) bool {
+	host := name
+	for strings.HasPrefix(host, "_") {
+		_, host, _ = strings.Cut(host, ".")
+	}
+	short, _, _ := strings.Cut(g.hostname, ".")
+	return strings.HasSuffix("."+name, ".invalid") || name == "ipv4only.arpa" || name == short || name == short+".local" ||
+		host != name && g.scope.Lookup(host) == policy.Granted
+}
+
+// isBrowserUpkeep reports whether a browser is asking for the time, its accounts
+// or updates, as it does at each start whatever its flags say.
+func isBrowserUpkeep(name, process string) bool {
+	browsers := []string{"chromium", "chromium-browser", "chrome", "chrome-headless-shell", "headless_shell"}
+	upkeep := []string{
+		"accounts.google.com", "android.clients.google.com", "clients2.google.com", "mtalk.google.com", "redirector.gvt1.com",
+		"update.googleapis.com", "optimizationguide-pa.googleapis.com", "safebrowsingohttpgateway.googleapis.com",
+	}
+	return slices.Contains(browsers, filepath.Base(process)) && slices.Contains(upkeep, name)
+}
+
+// reverseAddr gives the address that a reverse name stands for.
+func reverseAddr(name string) (addr netip.Addr, ok bool) {
+	labels := strings.Split(name, ".")
+	slices.Reverse(labels)
+	switch {
+	case strings.HasSuffix(name, ".in-addr.arpa"):
+		addr, err := netip.ParseAddr(strings.Join(labels[2:], "."))
+		return addr, err == nil
+	case strings.HasSuffix(name, ".ip6.arpa") && len(labels) == 2+2*net.IPv6len:
+		var bytes [net.IPv6len]byte
+		for i, label := range labels[2:] {
+			nibble, err := strconv.ParseUint(label, 16, 4)
+			if err != nil {
+				return netip.Addr{}, false
+			}
+			bytes[i/2] = bytes[i/2]<<4 | byte(nibble)
+		}
+		return netip.AddrFrom16(bytes).Unmap(), true
+	}
+	return netip.Addr{}, false
+}
+
+// judgeReverse answers for the run's own addresses. Servers and loggers ask for
+// the names of local ones; a stranger's would be asked of that stranger.
+func (g *Gateway) judgeReverse(x *exchange, addr netip.Addr, process string) {
+	name := g.names.name(addr)
+	if addr == cageAddr() || addr == cageAddr6() {
+		name = g.hostname
+	}
+	if target, err := dnsmessage.NewName(name + "."); err == nil && name != "" {
+		x.add(dnsmessage.TypePTR, &dnsmessage.PTRResource{PTR: target})
+		return
+	}
+	listed := func(d policy.Destination) bool { return d.Prefix.Contains(addr) }
+	switch {
+	case isOwn(addr) || !policy.IsPublic(addr) || slices.ContainsFunc(g.scope.Allow, listed):
+		g.judge.Note(policy.Probe, "the name of "+addr.String(), process)
+	default:
+		g.refuse(g.scope.Connect(policy.Endpoint{Addr: addr}), policy.Finding{Rule: policy.NetworkEgress, Target: "the name of " + addr.String(), Process: process})
+	}
+}
