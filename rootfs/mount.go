@@ -91,11 +91,18 @@ func mountOverlay(target string, lower []string, upper, work string) error {
 	if err := unix.Mount("cage", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options+strings.Join(names, ":")); err != nil {
 		return fmt.Errorf("mount an overlay of %q: %w", lower[len(lower)-1], err)
 	}
+	if upper == "" {
+		return nil
+	}
 	// With a work directory that it cannot use, the kernel mounts read-only and says nothing.
 	var st unix.Statfs_t
-	if upper != "" && (unix.Statfs(target, &st) != nil || st.Flags&unix.ST_RDONLY != 0) {
+	if unix.Statfs(target, &st) != nil || st.Flags&unix.ST_RDONLY != 0 {
 		_ = unix.Unmount(target, unix.MNT_DETACH)
 		return fmt.Errorf("mount an overlay of %q: %w", lower[len(lower)-1], unix.EROFS)
+	}
+	// The kernel makes these with mode 000, which would stop the user's own rm -r.
+	for _, dir := range []string{"work", "work/incompat", "work/incompat/volatile"} {
+		_ = unix.Fchmodat(opened[1], dir, 0o700, 0) // cagerun removes them either way
 	}
 	return nil
 }
