@@ -37,6 +37,12 @@ func (r *Receipt) sign(key *signingKey) ([]byte, error) {
 // release. It is nil until the receipt has been appended.
 func (r *Receipt) JSON() json.RawMessage { return r.signed }
 
+// Decode undoes JSON. It checks nothing: give it only what a trusted process sent.
+func Decode(line []byte) (*Receipt, error) {
+	r := &Receipt{signed: line}
+	return r, json.Unmarshal(line, r)
+}
+
 func validSignature(line []byte, public ed25519.PublicKey) bool {
 	cut := len(line) - signatureWidth
 	if cut < 0 || len(public) != ed25519.PublicKeySize {
@@ -50,8 +56,7 @@ func validSignature(line []byte, public ed25519.PublicKey) bool {
 
 // open decodes one line of a log if the key signed it.
 func open(line []byte, public ed25519.PublicKey) (*Receipt, error) {
-	r := &Receipt{signed: line}
-	err := json.Unmarshal(line, r)
+	r, err := Decode(line)
 	if validSignature(line, public) {
 		return r, err
 	}

@@ -50,25 +50,40 @@ type check struct {
 // for both. It takes the caller and the policy, which is of the snippet
 // profile, from req. If model is not nil, it words any stamp but PASSED.
 func Check(ctx context.Context, req *Request, source snippet.Source, model *snippet.Model) (*Result, error) {
+	return CheckLater(ctx, req, source.Language, model, false, func() (string, error) { return source.Text, nil })
+}
+
+// CheckLater is Check for a snippet that await gives: if ahead, once the cage is built.
+func CheckLater(ctx context.Context, req *Request, language snippet.Language, model *snippet.Model, ahead bool, await func() (string, error)) (*Result, error) {
 	decoys := snippet.Decoys()
-	c := &check{findDecoys: background(func() func([]byte) []string { return netns.Finder(decoys) }), reading: snippet.Read(source)}
-	launch := c.reading.Launch(hookDir)
-	interpreter, wrapped, err := findInterpreter(ctx, req, &launch)
+	c := &check{findDecoys: background(func() func([]byte) []string { return netns.Finder(decoys) }), evidence: snippet.Evidence{Changes: &snippet.Changes{}}}
+	take := func() error {
+		text, err := await()
+		if err != nil {
+			return err
+		}
+		return c.read(ctx, req, snippet.Source{Text: text, Language: language})
+	}
+	var err error
+	if ahead { // any snippet of the language gives the same cage, but for its file
+		err = c.read(ctx, req, snippet.Source{Text: "x\n", Language: language})
+		req.Scratch, req.Await = map[string][]byte{}, take
+	} else {
+		err = take()
+	}
 	if err != nil {
 		return nil, err
 	}
-	c.evidence = snippet.Evidence{Changes: &snippet.Changes{}, Wrapped: wrapped}
 	c.evidence.Allows, err = netns.Foresee(netns.Config{Policy: &req.Policy, Home: req.Home, Dir: ScratchDir, StateDir: req.StateDir, Environ: req.Environ})
 	if err != nil {
 		return nil, err
 	}
 
-	req.Command, req.Env = []string{interpreter, launch.File}, launch.Env
+	launch := c.reading.Launch(hookDir)
+	req.Env, req.Files = launch.Env, map[string][]byte{launch.HookPath: []byte(launch.Hook)}
 	for name, value := range decoys {
 		req.Env = append(req.Env, name+"="+value)
 	}
-	req.Scratch = map[string][]byte{launch.File: []byte(source.Text)}
-	req.Files = map[string][]byte{launch.HookPath: []byte(launch.Hook)}
 	// One byte of slack tells a file that hit the limit from one that just fits.
 	req.Policy.Pids, req.FileSize, req.NeverApply = cmp.Or(req.Policy.Pids, snippetPids), snippetFile+1, true
 
@@ -91,6 +106,16 @@ func Check(ctx context.Context, req *Request, source snippet.Source, model *snip
 		}
 	}
 	return Run(running, req)
+}
+
+// read reads a snippet, and makes it the request's command.
+func (c *check) read(ctx context.Context, req *Request, source snippet.Source) error {
+	c.reading = snippet.Read(source)
+	launch := c.reading.Launch(hookDir)
+	interpreter, wrapped, err := findInterpreter(ctx, req, &launch)
+	c.evidence.Wrapped = wrapped
+	req.Command, req.Scratch = []string{interpreter, launch.File}, map[string][]byte{launch.File: []byte(source.Text)}
+	return err
 }
 
 // connect gives the snippet no input, one pipe for output and errors so that

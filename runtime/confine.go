@@ -58,7 +58,7 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 	}
 
 	// While libcontainer finishes, there is time for what would otherwise be waited for.
-	r.signals = catchSignals()
+	r.signals = CatchSignals()
 	go sweep(r.StateDir)
 	warmLibcontainer()
 	seccomp.Prepare()

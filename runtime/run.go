@@ -62,9 +62,10 @@ type Request struct {
 	Observe func(Event)
 	// Finish, if set, may edit the receipt before it is logged.
 	Finish func(*receipt.Receipt, *policy.Layout)
-	// Await, if set, is called with a scratch cage built, and gives the Command
-	// and Scratch that replace those it was built for.
-	Await func() ([]string, map[string][]byte, error)
+	// Await, if set, is called with a scratch cage built. It sets the Command and
+	// Scratch that replace those it was built for; with LateStreams, the streams too.
+	Await       func() error
+	LateStreams bool
 	// Done, if set, hears of a run that ended without error, before its cage is taken down.
 	Done func(*Result)
 }

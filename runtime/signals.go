@@ -3,17 +3,15 @@ package runtime
 import (
 	"os"
 	"os/signal"
-	goruntime "runtime"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"cagerun/runtime/wire"
 )
 
-// catchSignals starts to collect the signals that a run passes on. One that the
+// CatchSignals starts to collect the signals that a run passes on. One that the
 // caller ignores, as under nohup, stays ignored.
-func catchSignals() <-chan os.Signal {
+func CatchSignals() chan os.Signal {
 	caught := make(chan os.Signal, 32)
 	for _, s := range []os.Signal{
 		unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGWINCH, unix.SIGPIPE,
@@ -53,30 +51,8 @@ func (r *run) suspend() {
 	r.suspending = false
 	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGSTOP)))
 	resume := r.live.pause()
-	r.stdio.terminal.released(stopSelf)
+	r.stdio.terminal.released(JobControl.Stop)
 	resume()
 	r.stdio.terminal.resize()
 	_ = r.cage.Send(wire.Numbers(wire.SignalAll, int64(unix.SIGCONT)))
-}
-
-// stopSelf returns when this process is continued. It stops by SIGTSTP, which
-// the kernel discards where no shell has job control. A raw terminal has not
-// signalled the rest of the job, so wholeJob does.
-func stopSelf(wholeJob bool) {
-	goruntime.LockOSThread()
-	defer goruntime.UnlockOSThread()
-	// Go cannot give a signal its default action back. This is the kernel's struct sigaction.
-	type action struct{ handler, flags, restorer, mask uint64 }
-	swap := func(next action) (previous action) {
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTSTP),
-			uintptr(unsafe.Pointer(&next)), uintptr(unsafe.Pointer(&previous)), unsafe.Sizeof(next.mask), 0, 0)
-		return previous
-	}
-	const byDefault, ignore = 0, 1
-	defer swap(swap(action{handler: ignore}))
-	if wholeJob {
-		_ = unix.Kill(0, unix.SIGTSTP)
-	}
-	swap(action{handler: byDefault})
-	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGTSTP)
 }

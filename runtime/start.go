@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
+	"cagerun/rootfs"
 	"cagerun/runtime/wire"
 )
 
@@ -31,6 +32,53 @@ func (r *run) start() (err error) {
 	if r.Step.Base != nil {
 		command.UID, command.GID = int64(r.Step.UID), int64(r.Step.GID)
 	}
+	late := r.spawnsLate()
+	if !late {
+		if err := r.connect(root, command); err != nil {
+			return err
+		}
+	}
+	// A run that could leave no receipt must not happen.
+	if _, err := r.log(); err != nil {
+		return err
+	}
+	if err := r.confine(command, root.Steps); err != nil {
+		return err
+	}
+	if late {
+		if err := r.resume(plan, program); err != nil {
+			return err
+		}
+		if err := r.connect(root, command); err != nil {
+			return err
+		}
+	}
+	pipe, err := r.spawn(command)
+	if err != nil {
+		return err
+	}
+	defer pipe.Close()
+	if !late {
+		if err := r.resume(plan, program); err != nil {
+			return err
+		}
+	}
+	encoded, err := program.Bytes()
+	if err != nil {
+		return &policy.UsageError{Err: err}
+	}
+	if err := r.journal.begin(r.receipt, r.group().Folders(), r.network.secrets()); err != nil {
+		return err
+	}
+	r.stdio.terminal.start()
+	if _, err := pipe.Write(encoded); err != nil {
+		return r.whyNotStarted()
+	}
+	return nil
+}
+
+// connect gives the command its list of programs and its streams.
+func (r *run) connect(root *rootfs.Root, command *wire.Command) (err error) {
 	if command.Ruleset, err = root.Ruleset(r.programs); err != nil {
 		return err
 	}
@@ -43,32 +91,6 @@ func (r *run) start() (err error) {
 	}
 	if t := r.stdio.terminal; t != nil {
 		command.Terminal = []int{int(t.slave.Fd())}
-	}
-	// A run that could leave no receipt must not happen.
-	if _, err := r.log(); err != nil {
-		return err
-	}
-	if err := r.confine(command, root.Steps); err != nil {
-		return err
-	}
-	pipe, err := r.spawn(command)
-	if err != nil {
-		return err
-	}
-	defer pipe.Close()
-	if err := r.resume(plan, program); err != nil {
-		return err
-	}
-	encoded, err := program.Bytes()
-	if err != nil {
-		return &policy.UsageError{Err: err}
-	}
-	if err := r.journal.begin(r.receipt, r.group().Folders(), r.network.secrets()); err != nil {
-		return err
-	}
-	r.stdio.terminal.start()
-	if _, err := pipe.Write(encoded); err != nil {
-		return r.whyNotStarted()
 	}
 	return nil
 }

@@ -130,10 +130,7 @@ func (t *terminal) passKeys() {
 	}
 }
 
-func (t *terminal) inForeground() bool {
-	group, err := unix.IoctlGetInt(t.host, unix.TIOCGPGRP)
-	return err != nil || group == unix.Getpgrp() // without job control there is no background
-}
+func (t *terminal) inForeground() bool { return JobControl.Place(t.host) != Background }
 
 // take makes the caller's terminal raw if it is time to, so that the cage's
 // terminal alone interprets keys. It reports whether keys may be read.

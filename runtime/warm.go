@@ -13,6 +13,10 @@ import (
 // came. Nothing ran, and nothing was logged.
 var ErrUnfit = errors.New("the cage was built for another run")
 
+// spawnsLate reports whether a cage that is built ahead must wait before it makes
+// the command's process, which is born with its streams and its list of programs.
+func (r *run) spawnsLate() bool { return r.Await != nil && (r.LateStreams || r.programs != nil) }
+
 // resume waits, with the cage built, for the command. All that plan derives
 // from a command and its files is derived again here.
 func (r *run) resume(plan *rootfs.Plan, program *wire.Program) (err error) {
@@ -22,10 +26,10 @@ func (r *run) resume(plan *rootfs.Plan, program *wire.Program) (err error) {
 	if err := r.journal.pause(r.group().Folders()); err != nil {
 		return err
 	}
-	if r.Command, r.Scratch, err = r.Await(); err != nil {
+	if err := r.Await(); err != nil {
 		return err
 	}
-	if now, err := readCeiling(); err != nil || now.text != r.ceiling.text || r.programs != nil {
+	if now, err := readCeiling(); err != nil || now.text != r.ceiling.text {
 		return ErrUnfit
 	}
 	if err := plan.FillScratch(ScratchDir, r.Scratch, rootfs.Options{UID: r.id.cageUID, GID: r.id.cageGID, Idmap: r.id.root()}); err != nil {
@@ -36,6 +40,17 @@ func (r *run) resume(plan *rootfs.Plan, program *wire.Program) (err error) {
 		return ErrUnfit
 	}
 	program.Args, program.Path = r.Command, r.execPath(path)
+	// Landlock knows a program by its inode, which an upgrade may have replaced.
+	for _, name := range r.Policy.AllowCommand {
+		if _, shown := plan.BuiltProgram(name, program.Env); !shown {
+			return ErrUnfit
+		}
+	}
+	if r.programs != nil {
+		if r.programs, err = plan.AllowPrograms(path, r.Policy.AllowCommand, program.Env); err != nil {
+			return errors.Join(ErrUnfit, err)
+		}
+	}
 	fresh, rec := receipt.New(receipt.KindRun, time.Now()), r.receipt
 	rec.ID, rec.Timestamp, rec.Replay, rec.Command = fresh.ID, fresh.Timestamp, fresh.Replay, r.Command
 	return nil

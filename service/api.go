@@ -42,19 +42,6 @@ func decode[T any](w http.ResponseWriter, r *http.Request, limit int64, into *T)
 	return refuse(http.StatusBadRequest, "the body is not the JSON object that this call takes: %v", err)
 }
 
-// relay answers with the JSON that a child printed, and counts its stamp.
-func (s *Server) relay(w http.ResponseWriter, kind receipt.Kind, o outcome) error {
-	var printed struct {
-		Stamp   policy.Stamp
-		Receipt struct{ Stamp policy.Stamp }
-	}
-	if json.Unmarshal(o.stdout, &printed) != nil {
-		return o.failure()
-	}
-	s.metrics.stamped(kind, printed.Stamp+printed.Receipt.Stamp)
-	return reply(w, http.StatusOK, json.RawMessage(o.stdout))
-}
-
 func (s *Server) check(w http.ResponseWriter, r *http.Request) error {
 	var request struct {
 		Text     string `json:"snippet_text"`
@@ -63,34 +50,56 @@ func (s *Server) check(w http.ResponseWriter, r *http.Request) error {
 	if err := decode(w, r, maxCheckBody, &request); err != nil {
 		return err
 	}
-	source, err := snippet.Prepare([]byte(request.Text), snippet.Origin{Language: request.Language, Fallback: snippet.Python})
+	d, t, err := s.checkOrder(request.Text, request.Language)
 	if err != nil {
 		return refuse(http.StatusBadRequest, "%v", err)
 	}
-	o, err := s.job(r.Context(), []byte(request.Text), "vet", "--json", "--language", string(source.Language), "-")
-	if err != nil {
-		return err
+	a, err := s.order(r, d, t)
+	if err == nil {
+		send(w, http.StatusOK, a.receipt)
 	}
-	return s.relay(w, receipt.KindCheck, o)
+	return err
 }
 
 func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
-	var request RunRequest
+	var request runRequest
 	if err := decode(w, r, maxRunBody, &request); err != nil {
 		return err
 	}
-	if err := request.validate(); err != nil {
+	t, err := request.task()
+	if err != nil {
 		return refuse(http.StatusBadRequest, "%v", err)
 	}
-	body, err := json.Marshal(request)
+	a, err := s.order(r, s.runs, t)
 	if err != nil {
 		return err
 	}
-	o, err := s.scratchRun(r.Context(), body)
-	if err != nil {
-		return err
+	output, err := json.Marshal(struct {
+		Stdout string `json:"stdout"`
+		Stderr string `json:"stderr"`
+	}{a.stdout, a.stderr})
+	if err == nil { // the receipt is JSON already, and need not be parsed again
+		send(w, http.StatusOK, slices.Concat([]byte(`{"receipt":`), a.receipt, []byte(","), output[1:]))
 	}
-	return s.relay(w, receipt.KindRun, o)
+	return err
+}
+
+// order performs a call's task in its turn. Once started, it runs to its receipt even if the client leaves.
+func (s *Server) order(r *http.Request, d *design, t *task) (a *answer, err error) {
+	err = s.queue.inTurn(r.Context(), time.After(maxWait), func() error {
+		a, err = s.capture(context.WithoutCancel(r.Context()), d, t)
+		return err
+	})
+	return a, err
+}
+
+// job is order for a command of cagerun's.
+func (s *Server) job(ctx context.Context, args ...string) (e *ending, err error) {
+	err = s.queue.inTurn(ctx, time.After(maxWait), func() error {
+		e, err = s.command(args...)
+		return err
+	})
+	return e, err
 }
 
 // approve leaves the decision to `cagerun approve`, which checks the stored
@@ -110,19 +119,19 @@ func (s *Server) approve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	o, err := s.job(r.Context(), nil, "approve", "--json", stored.ID)
+	o, err := s.job(r.Context(), "approve", "--json", stored.ID)
 	const statusBlocked, statusHeld = 3, 5
 	switch {
 	case err != nil:
 		return err
 	case o.status == statusBlocked:
-		return refuse(http.StatusForbidden, "%s", o.message)
+		return refuse(http.StatusForbidden, "%s", o.message())
 	case o.status == statusHeld:
-		return refuse(http.StatusConflict, "%s", o.message)
+		return refuse(http.StatusConflict, "%s", o.message())
 	case o.status != 0:
 		return o.failure()
 	}
-	return s.relay(w, receipt.KindApproval, o)
+	return reply(w, http.StatusOK, json.RawMessage(o.stdout))
 }
 
 func (s *Server) lookup(id string) (*receipt.Receipt, error) {
@@ -163,8 +172,8 @@ func (s *Server) waiting(ctx context.Context, stored *receipt.Receipt) bool {
 		return false
 	}
 	var count int
-	o, err := s.job(ctx, nil, JobCommand, "waiting", stored.ID)
-	return err == nil && json.Unmarshal(o.stdout, &count) == nil && count > 0
+	o, err := s.job(ctx, JobCommand, "waiting", stored.ID)
+	return err == nil && json.Unmarshal([]byte(o.stdout), &count) == nil && count > 0
 }
 
 func (s *Server) listReceipts(w http.ResponseWriter, r *http.Request) error {

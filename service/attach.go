@@ -1,13 +1,12 @@
 package service
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
+	"sync"
 	"syscall"
 	"time"
 
@@ -16,18 +15,11 @@ import (
 	"cagerun/runtime/wire"
 )
 
-// A client of --service posts to jobPath, and is switched to these messages
-// when its turn has come.
+// A client of --service posts to jobPath, and is switched to the messages of
+// message.go when its turn has come.
 const jobPath = "/api/job"
 
-const (
-	// From the client.
-	jobStart  wire.Kind = iota + 1 // directory, its inode, umask, number of arguments, arguments, environment; stdio
-	jobSignal                      // number
-	// From the service.
-	jobExited // status
-	jobFailed // why it did not start
-)
+var errMalformed = errors.New("the job is malformed; restart the service if cagerun was upgraded")
 
 // attach runs a job on a client's own streams. The call lasts as long as the job.
 func (s *Server) attach(w http.ResponseWriter, r *http.Request) error {
@@ -41,24 +33,21 @@ func (s *Server) attach(w http.ResponseWriter, r *http.Request) error {
 	if err := control.SetReadDeadline(time.Time{}); err != nil {
 		return err
 	}
-	if !s.jobs.turn(r.Context(), nil) {
-		return busy()
-	}
-	defer s.jobs.done()
-	conn, _, err := control.Hijack()
-	if err != nil {
-		return err
-	}
-	socket, err := detach(conn)
-	if err != nil {
-		return nil //nolint:nilerr // the client sees the connection end
-	}
-	defer socket.Close()
-	client := &wire.Conn{FD: int(socket.Fd())}
-	if _, err := socket.WriteString("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: cagerun-job\r\n\r\n"); err == nil {
-		_ = client.Send(s.runAttached(context.WithoutCancel(r.Context()), client)) // a client that has gone away is no error
-	}
-	return nil
+	return s.queue.inTurn(r.Context(), nil, func() error {
+		conn, _, err := control.Hijack()
+		if err != nil {
+			return err
+		}
+		socket, err := detach(conn)
+		if err != nil {
+			return nil //nolint:nilerr // the client sees the connection end
+		}
+		defer socket.Close()
+		if _, err := socket.WriteString("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: cagerun-job\r\n\r\n"); err == nil {
+			s.serveClient(&client{conn: wire.Conn{FD: int(socket.Fd())}})
+		}
+		return nil
+	})
 }
 
 // detach closes a Unix connection, and gives its socket as a file.
@@ -75,53 +64,113 @@ func detach(conn net.Conn) (*os.File, error) {
 	return socket, nil
 }
 
-func (s *Server) runAttached(ctx context.Context, client *wire.Conn) wire.Message {
-	stopReading := func() { _ = unix.Shutdown(client.FD, unix.SHUT_RD) }
-	silent := time.AfterFunc(bodyTimeout, stopReading)
-	cmd, err := s.startAttached(ctx, client)
-	if silent.Stop(); err != nil {
-		return wire.Message{Kind: jobFailed, Fields: []string{err.Error()}}
-	}
-	listened := make(chan struct{})
-	go func() {
-		defer close(listened)
-		// A job whose client was killed ends as it would have without the service.
-		defer cmd.Process.Kill() //nolint:errcheck // it may have ended
-		for {
-			m, err := client.Receive()
-			if closeAll(adopt(m.Files)); err != nil || m.Kind != jobSignal {
-				return
-			}
-			_ = cmd.Process.Signal(syscall.Signal(m.Number(0)))
-		}
-	}()
-	_ = cmd.Wait() // the status says it all
-	stopReading()
-	<-listened
-	status := cmd.ProcessState.ExitCode()
-	if ended, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && ended.Signaled() {
-		status = 128 + int(ended.Signal())
-	}
-	return wire.Numbers(jobExited, int64(status))
+// A client is the other end of a job of --service.
+type client struct {
+	conn wire.Conn
+
+	mu  sync.Mutex
+	job *child
+	// signal is the last that it sent, for a job that starts after that.
+	signal syscall.Signal
 }
 
-func (s *Server) startAttached(ctx context.Context, client *wire.Conn) (*exec.Cmd, error) {
-	const fixed = 4
-	m, err := client.Receive()
-	stdio := adopt(m.Files)
-	defer closeAll(stdio)
-	args := m.Number(3)
-	if err != nil || m.Kind != jobStart || len(stdio) != 3 || args < 1 || args > int64(len(m.Fields)-fixed) {
-		return nil, errors.New("the job is malformed; restart the service if cagerun was upgraded")
+func (s *Server) serveClient(cl *client) {
+	stopReading := func() { _ = unix.Shutdown(cl.conn.FD, unix.SHUT_RD) }
+	silent := time.AfterFunc(bodyTimeout, stopReading)
+	start, err := cl.conn.Receive()
+	silent.Stop()
+	streams := adopt(start.Files)
+	defer closeAll(streams)
+	var listening sync.WaitGroup
+	defer listening.Wait()
+	defer stopReading()
+
+	var e *ending
+	if err == nil {
+		listening.Go(cl.listen)
+		e, err = s.runFor(cl, start, streams)
 	}
-	dir := m.Text(0)
-	if inode(dir) != m.Text(1) {
-		return nil, fmt.Errorf("the service does not see the same folder at %q, as with a private /tmp or in a container; run from a shared one, or without --service", dir)
+	if err != nil {
+		cl.tell(wire.Message{Kind: failed, Fields: []string{err.Error()}})
+	} else if e != nil {
+		cl.tell(wire.Message{Kind: exited, Fields: []string{fmt.Sprint(e.status), e.stderr}})
 	}
-	cmd := s.command(ctx, m.Fields[fixed:fixed+args]...)
-	cmd.Dir, cmd.Env = dir, m.Fields[fixed+args:]
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio[0], stdio[1], stdio[2]
-	return cmd, s.start(cmd, m.Text(2), true)
+}
+
+// runFor runs what a client asks for. It gives no ending for an order that was answered.
+func (s *Server) runFor(cl *client, start wire.Message, streams []*os.File) (*ending, error) {
+	const fixed = 3
+	words, env, ok := uncount(start.Fields[min(fixed, len(start.Fields)):])
+	if !ok || len(streams) != 3 {
+		return nil, errMalformed
+	}
+	from := caller{dir: start.Text(0), umask: start.Text(2), env: env}
+	if inode(from.dir) != start.Text(1) {
+		return nil, fmt.Errorf("the service does not see the same folder at %q, as with a private /tmp or in a container; run from a shared one, or without --service", from.dir)
+	}
+	switch {
+	case start.Kind == startCommand && len(words) > 0:
+		c, err := s.start(from, streams, words...)
+		if err != nil {
+			return nil, err
+		}
+		defer c.close()
+		defer cl.hold(c)()
+		closeAll(streams)
+		s.hear(c, 0, cl.tell)
+		return c.wait(), nil
+	case start.Kind == startOrder && len(words) > 1:
+		if setup, err := decodeSetup(words[0]); err == nil {
+			return s.perform(from.design(&setup), &task{input: words[1], command: words[2:], streams: start.Files}, cl.hold, cl.tell)
+		}
+	}
+	return nil, errMalformed
+}
+
+func (cl *client) tell(m wire.Message) {
+	if m.Kind == answered { // the client now leaves, and its job still has a cage to take down
+		cl.hold(nil)
+	}
+	_ = cl.conn.Send(m) // a client that has gone away is no error
+}
+
+// hold makes c the client's job, until the function that it gives is called.
+func (cl *client) hold(c *child) (release func()) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.job = c; c != nil && cl.signal != 0 {
+		_ = c.cmd.Process.Signal(cl.signal) // it may have ended
+	}
+	return func() { cl.hold(nil) }
+}
+
+// listen passes on what the client says. A job whose client was killed ends as it
+// would have without the service.
+func (cl *client) listen() {
+	for gone := false; !gone; {
+		m, err := cl.conn.Receive()
+		closeAll(adopt(m.Files))
+		if gone = err != nil || m.Kind != signalJob && m.Kind != replied; gone {
+			m = wire.Numbers(signalJob, int64(syscall.SIGKILL))
+		}
+		cl.pass(m)
+	}
+}
+
+func (cl *client) pass(m wire.Message) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if m.Kind == signalJob {
+		cl.signal = syscall.Signal(m.Number(0))
+	}
+	// Either fails only if the job has ended.
+	switch {
+	case cl.job == nil:
+	case m.Kind == signalJob:
+		_ = cl.job.cmd.Process.Signal(cl.signal)
+	default:
+		_ = cl.job.conn.Send(wire.Message{Kind: replied, Fields: m.Fields})
+	}
 }
 
 // inode tells folders of the same name apart. It is empty if there is none.
@@ -131,17 +180,4 @@ func inode(path string) string {
 		return ""
 	}
 	return fmt.Sprint(st.Dev, ":", st.Ino)
-}
-
-func adopt(descriptors []int) (files []*os.File) {
-	for _, fd := range descriptors {
-		files = append(files, os.NewFile(uintptr(fd), "stdio"))
-	}
-	return files
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		_ = f.Close()
-	}
 }

@@ -30,8 +30,8 @@ func (s *Server) feedWatchdog(done <-chan struct{}) {
 // reload examines the host again and replaces the warm cages. Jobs run on.
 func (s *Server) reload(ctx context.Context) {
 	s.notify(daemon.SdNotifyReloading)
-	s.fillPool(ctx)
-	if err := s.examineHost(ctx); err != nil {
+	s.fillPool(ctx, s.runs)
+	if err := s.examineHost(); err != nil {
 		s.Warn("reload: " + err.Error())
 	}
 	s.notify(daemon.SdNotifyReady)

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,10 +36,10 @@ const maxReaders = 32
 
 // Config says how to serve.
 type Config struct {
-	// Binary is cagerun itself, and Env the environment of each job.
-	Binary string
-	Env    []string
-	Log    *receipt.Log
+	// Binary is cagerun itself. Env and Dir are those of each job; Dir may be empty.
+	Binary, Dir string
+	Env         []string
+	Log         *receipt.Log
 	// Token must come with every call over TCP.
 	Token string
 	// Hosts are the names by which the server is known, besides localhost and
@@ -46,10 +47,12 @@ type Config struct {
 	Hosts []string
 	// Jobs run at once; Queue more wait for their turn, and the rest get 429.
 	Jobs, Queue int
-	// RunTimeout bounds the command of POST /api/run.
-	RunTimeout time.Duration
+	// Runs is what the user allows each run, and no call can change. It has a Timeout.
+	Runs Setup
+	// CheckSetup gives the same for a snippet, afresh for each.
+	CheckSetup func() (Setup, error)
 	Version    string
-	// Warm is how many cages wait, ready built, for POST /api/run.
+	// Warm is how many cages of each design wait, ready built.
 	Warm int
 	// Journal sends systemd's journal an entry for each receipt.
 	Journal bool
@@ -62,7 +65,8 @@ type Config struct {
 // A Server answers the API on any number of listeners.
 type Server struct {
 	Config
-	jobs    *jobs
+	runs    *design
+	queue   *queue
 	readers places
 	metrics *metrics
 	pool    pool
@@ -73,10 +77,9 @@ type Server struct {
 
 // New makes a server.
 func New(config Config) *Server {
-	return &Server{
-		Config: config, jobs: newJobs(config.Jobs, config.Queue), readers: make(places, maxReaders), metrics: newMetrics(),
-		pool: pool{offers: make(chan *warmChild)},
-	}
+	s := &Server{Config: config, queue: newQueue(config.Jobs, config.Queue), readers: make(places, maxReaders), metrics: newMetrics()}
+	s.runs = s.own().design(&config.Runs)
+	return s
 }
 
 // Serve builds a trial cage, calls ready, and answers until ctx ends. Then it
@@ -85,7 +88,7 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 	for _, l := range listeners {
 		defer l.Close()
 	}
-	if err := s.examineHost(ctx); err != nil {
+	if err := s.examineHost(); err != nil {
 		return err
 	}
 	stopped := make(chan struct{})
@@ -94,21 +97,21 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 	defer s.working.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s.fillPool(ctx)
+	s.fillPool(ctx, s.runs)
 	ready()
 	s.notify(daemon.SdNotifyReady)
 	server := &http.Server{
 		Handler: s.handler(), ConnContext: rememberPeer, MaxHeaderBytes: maxHeader,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, WriteTimeout: replyTimeout, IdleTimeout: idleTimeout,
 	}
-	failed := make(chan error, len(listeners))
+	broken := make(chan error, len(listeners))
 	for _, l := range listeners {
-		go func() { failed <- fmt.Errorf("serve on %s: %w", l.Addr(), server.Serve(l)) }()
+		go func() { broken <- fmt.Errorf("serve on %s: %w", l.Addr(), server.Serve(l)) }()
 	}
 	var err error
 	for err == nil && ctx.Err() == nil {
 		select {
-		case err = <-failed:
+		case err = <-broken:
 		case <-s.Reload:
 			s.reload(ctx)
 		case <-ctx.Done():
@@ -120,13 +123,13 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 }
 
 // examineHost learns the cage tier, and fails where no job could run.
-func (s *Server) examineHost(ctx context.Context) error {
-	o, err := s.child(ctx, nil, "doctor", "--json")
+func (s *Server) examineHost() error {
+	o, err := s.command("doctor", "--json")
 	if err != nil {
 		return err
 	}
 	var checkup runtime.Checkup
-	if json.Unmarshal(o.stdout, &checkup) != nil {
+	if json.Unmarshal([]byte(o.stdout), &checkup) != nil {
 		return o.failure()
 	}
 	if !checkup.OK {
@@ -148,10 +151,10 @@ type handler func(http.ResponseWriter, *http.Request) error
 
 func (s *Server) handler() http.Handler {
 	routes := append(deskRoutes(),
-		route{http.MethodPost, "/api/check", false, s.jobs.admitted.bound(s.check)},
-		route{http.MethodPost, "/api/approve", false, s.jobs.admitted.bound(s.approve)},
-		route{http.MethodPost, "/api/run", false, s.jobs.admitted.bound(s.run)},
-		route{http.MethodPost, jobPath, false, s.jobs.admitted.bound(s.attach)},
+		route{http.MethodPost, "/api/check", false, s.queue.admitted.bound(s.check)},
+		route{http.MethodPost, "/api/approve", false, s.queue.admitted.bound(s.approve)},
+		route{http.MethodPost, "/api/run", false, s.queue.admitted.bound(s.run)},
+		route{http.MethodPost, jobPath, false, s.queue.admitted.bound(s.attach)},
 		route{http.MethodGet, "/receipts", false, s.readers.bound(s.listReceipts)},
 		route{http.MethodGet, "/receipts/{id}", false, s.readers.bound(s.showReceipt)},
 		route{http.MethodGet, "/audit", false, s.readers.bound(s.audit)},
@@ -217,16 +220,20 @@ func (s *Server) fail(w http.ResponseWriter, err error) {
 	_ = reply(w, status, map[string]string{"error": err.Error()}) // strings always marshal
 }
 
-// reply sends JSON. A client that has gone away is no error of the server's.
 func reply[T any](w http.ResponseWriter, status int, value T) error {
 	data, err := json.Marshal(value)
-	if err != nil {
-		return err
+	if err == nil {
+		send(w, status, data)
 	}
+	return err
+}
+
+// send sends JSON. A client that has gone away is no error of the server's.
+func send(w http.ResponseWriter, status int, data []byte) {
 	// A job may have used up the deadline that was set when its request came.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyTimeout))
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))
 	w.WriteHeader(status)
 	_, _ = w.Write(append(data, '\n'))
-	return nil
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,68 +13,128 @@ import (
 	"os/signal"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"cagerun/receipt"
+	"cagerun/runtime"
 	"cagerun/runtime/wire"
+	"cagerun/snippet"
 )
 
-// Submit has the service at a Unix socket run cagerun with args, on this
-// process's streams, directory, environment, umask and signals. It gives the
-// job's exit status.
-func Submit(path string, args []string) (int, error) {
+// A Remote is the service at a Unix socket. Its jobs have this process's streams,
+// directory, environment, umask and signals.
+type Remote struct{ Socket string }
+
+// An Exit is the status of a job that has said all that it had to.
+type Exit int
+
+func (e Exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// Command has the service run cagerun with args. If it did, the error is an Exit.
+func (r Remote) Command(args []string) error {
+	_, err := r.submit(startCommand, args, nil)
+	return err
+}
+
+// Run is runtime.Run, for a request with an empty scratch workspace.
+func (r Remote) Run(_ context.Context, req *runtime.Request) (*runtime.Result, error) {
+	setup := Setup{Policy: req.Policy, Attached: true}
+	return r.submit(startOrder, append([]string{setup.encode(), ""}, req.Command...), req.Warn)
+}
+
+// Check is runtime.Check.
+func (r Remote) Check(_ context.Context, req *runtime.Request, source snippet.Source, model *snippet.Model) (*runtime.Result, error) {
+	setup := Setup{Policy: req.Policy, Language: source.Language, Model: model}
+	return r.submit(startOrder, []string{setup.encode(), source.Text}, req.Warn)
+}
+
+func (r Remote) submit(kind wire.Kind, words []string, warn func(string)) (*runtime.Result, error) {
 	dir, err := os.Getwd()
 	if err != nil {
-		return 0, fmt.Errorf("find the working directory: %w", err)
+		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
-	socket, err := awaitTurn(path)
+	socket, err := awaitTurn(r.Socket)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	defer socket.Close()
 	service := &wire.Conn{FD: int(socket.Fd())}
-
-	stdin := os.Stdin
-	// The job is outside the terminal's job control, and would take another's keys.
-	if group, err := unix.IoctlGetInt(0, unix.TIOCGPGRP); err == nil && group != unix.Getpgrp() {
-		if stdin, err = os.Open(os.DevNull); err != nil {
-			return 0, err
-		}
-		defer stdin.Close()
-	}
-	modes, _ := term.GetState(int(stdin.Fd())) // nil without a terminal
-	caught := make(chan os.Signal, 32)
-	for _, s := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH} {
-		if !signal.Ignored(s) {
-			signal.Notify(caught, s)
-		}
-	}
-	umask := unix.Umask(0o077)
-	err = service.Send(wire.Message{
-		Kind:   jobStart,
-		Fields: slices.Concat([]string{dir, inode("."), strconv.Itoa(umask), strconv.Itoa(len(args))}, args, os.Environ()),
-		Files:  []int{int(stdin.Fd()), 1, 2},
-	})
-	if err != nil {
-		return 0, fmt.Errorf("hand the job to the service: %w", err)
-	}
-	go func() {
+	caught := runtime.CatchSignals()
+	var forwarding sync.WaitGroup
+	forwarding.Go(func() {
 		for s := range caught {
 			number, _ := s.(unix.Signal)
-			_ = service.Send(wire.Numbers(jobSignal, int64(number))) // Receive reports a lost service
+			_ = service.Send(wire.Numbers(signalJob, int64(number))) // Receive reports a lost service
 		}
-	}()
-	switch m, err := service.Receive(); {
-	case err == nil && m.Kind == jobExited:
-		return int(m.Number(0)), nil
-	case err == nil:
-		return 0, errors.New(m.Text(0))
+	})
+	defer socket.Close()
+	defer forwarding.Wait()
+	defer close(caught)
+	defer signal.Stop(caught)
+
+	umask := unix.Umask(0o077)
+	unix.Umask(umask)
+	var modes *term.State
+	if runtime.JobControl.Place(0) != runtime.Background { // there they would be another program's
+		modes, _ = term.GetState(0) // nil without a terminal
 	}
-	if modes != nil {
-		_ = term.Restore(int(stdin.Fd()), modes) // fails only if the terminal has gone
+	err = service.Send(wire.Message{
+		Kind: kind, Fields: slices.Concat([]string{dir, inode("."), strconv.Itoa(umask)}, counted(words), os.Environ()), Files: []int{0, 1, 2},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("hand the job to the service: %w", err)
 	}
-	return 0, errors.New("the service ended during the job, and its cage with it; the next run records it as interrupted")
+	result, err := follow(service, warn)
+	if errors.Is(err, errLost) && modes != nil && runtime.JobControl.Place(0) != runtime.Background {
+		_ = term.Restore(0, modes) // fails only if the terminal has gone
+	}
+	return result, err
+}
+
+var errLost = errors.New("the service ended during the job, and its cage with it; the next run records it as interrupted")
+
+// follow plays the caller's part until the job has ended or answered.
+func follow(service *wire.Conn, warn func(string)) (*runtime.Result, error) {
+	var a answer
+	for {
+		m, err := service.Receive()
+		if err != nil {
+			return nil, errLost
+		}
+		// A reply that cannot be sent shows at the next Receive.
+		switch m.Kind { //nolint:exhaustive // the rest are not for a client
+		case warned:
+			warn(m.Text(0))
+		case askPlace:
+			_ = service.Send(wire.Numbers(replied, int64(runtime.JobControl.Place(0))))
+		case askStop:
+			runtime.JobControl.Stop(m.Number(0) == 1)
+			_ = service.Send(wire.Numbers(replied))
+		case part:
+			a.add(m)
+		case answered:
+			a.add(m)
+			return a.result()
+		case exited:
+			_, _ = os.Stderr.WriteString(m.Text(1)) // the job has made it fit to print
+			return nil, Exit(m.Number(0))
+		default:
+			return nil, errors.New(m.Text(0))
+		}
+	}
+}
+
+func (a *answer) result() (*runtime.Result, error) {
+	r, err := receipt.Decode(a.receipt)
+	if err != nil {
+		return nil, fmt.Errorf("read the job's receipt: %w", err)
+	}
+	if a.failure != "" {
+		err = errors.New(a.failure)
+	}
+	return &runtime.Result{Receipt: r, Own: a.own}, err
 }
 
 // awaitTurn gives a connection on which the service waits for the job.

@@ -1,147 +1,165 @@
 package service
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"io"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"cagerun/runtime/wire"
 )
 
-// StatusUnfit is the exit status of a warm child that could not take its
-// request, and ran nothing.
-const StatusUnfit = 75
-
 const (
-	// warmLife bounds how old a warm cage's view of the host can be.
+	// warmLife bounds how old a warm cage's view of the host can be, and how long
+	// cages are kept of a design that nobody asks for.
 	warmLife = 5 * time.Minute
 	// warmRetry is the pause after a warm cage could not be built.
 	warmRetry = 5 * time.Second
+	// maxShelves bounds the designs that are kept warm.
+	maxShelves = 6
 )
 
-// A pool is the children that wait, with their cages built, for a RunRequest.
-// Such a child prints an empty line when it is ready, reads one request, and
-// prints the reply as a line. It leaves if its input ends first.
+// A pool is the children that wait, with their cages built, for a task.
 type pool struct {
-	offers      chan *warmChild
-	ready, used atomic.Int64
-	// dismiss sends the present children away; only Serve's goroutine has it.
+	used atomic.Int64
+
+	mu sync.Mutex
+	// open is nil unless cages are to be kept, and ends when the present ones are to go.
+	open    context.Context //nolint:containedctx // each shelf's comes from it
+	close   context.CancelFunc
+	shelves []*shelf
+}
+
+// A shelf holds the warm cages of one design. The pool's lock guards it.
+type shelf struct {
+	*design
+	idle []*child
+	// asked is when it was last asked for; zero if it is kept regardless.
+	asked   time.Time
 	dismiss context.CancelFunc
 }
 
-type warmChild struct {
-	request chan []byte
-	// reply is closed empty if the request was not run.
-	reply chan outcome
-	stop  func()
+// fillPool replaces the pool's children. Until ctx ends it keeps cages of one
+// design, and of those that calls have lately asked for.
+func (s *Server) fillPool(ctx context.Context, standing *design) {
+	p := &s.pool
+	p.mu.Lock()
+	if p.close != nil {
+		p.close()
+	}
+	p.open, p.close = context.WithCancel(ctx)
+	p.shelves = nil
+	p.mu.Unlock()
+	s.stock(standing, time.Time{})
 }
 
-// fillPool replaces the pool's children, and keeps it full until ctx ends.
-func (s *Server) fillPool(ctx context.Context) {
-	if s.pool.dismiss != nil {
-		s.pool.dismiss()
+// stock starts a shelf unless there is one, in place of the one longest unasked.
+func (s *Server) stock(d *design, asked time.Time) {
+	p := &s.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !d.keeps || s.Warm == 0 || p.open == nil || p.open.Err() != nil || p.find(d) != nil {
+		return
 	}
-	ctx, s.pool.dismiss = context.WithCancel(ctx)
+	if len(p.shelves) == maxShelves {
+		passing := slices.DeleteFunc(slices.Clone(p.shelves), func(sh *shelf) bool { return sh.asked.IsZero() })
+		p.drop(slices.MinFunc(passing, func(a, b *shelf) int { return a.asked.Compare(b.asked) }))
+	}
+	ctx, dismiss := context.WithCancel(p.open)
+	sh := &shelf{design: d, asked: asked, dismiss: dismiss}
+	p.shelves = append(p.shelves, sh)
 	for range s.Warm {
-		s.working.Go(func() {
-			for ctx.Err() == nil {
-				if !s.keepWarm(ctx) { // calls go the cold way meanwhile, which reports the cause
-					select {
-					case <-time.After(warmRetry):
-					case <-ctx.Done():
-					}
-				}
-			}
-		})
+		s.working.Go(func() { s.refill(ctx, sh) })
 	}
 }
 
-// keepWarm sees one child through its life, and reports whether it got ready.
-func (s *Server) keepWarm(ctx context.Context) bool {
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	defer end()
-	var stderr bytes.Buffer
-	cmd := s.command(life, JobCommand, "warm", s.RunTimeout.String())
-	cmd.Stderr = &stderr
-	stdin, inErr := cmd.StdinPipe()
-	stdout, outErr := cmd.StdoutPipe()
-	if inErr != nil || outErr != nil || s.start(cmd, "", false) != nil {
-		return false
-	}
-	overdue := time.AfterFunc(jobGrace, end)
-	defer overdue.Stop()
-	lines := bufio.NewReader(stdout)
-	_, err := lines.ReadByte()
-	var line []byte
-	spoke := make(chan struct{})
-	go func() {
-		defer close(spoke)
-		line, _ = lines.ReadBytes('\n') // a cut reply is no JSON
-	}()
-
-	var child *warmChild
-	if overdue.Stop(); err == nil {
-		child = s.pool.offer(ctx, spoke, end)
-	}
-	overdue.Reset(s.RunTimeout + jobGrace)
-	delivered := child != nil && send(stdin, <-child.request)
-	_ = stdin.Close()
-	<-spoke
-	if child != nil && len(line) > 0 { // the caller need not wait for the cage to be taken down
-		s.pool.used.Add(1)
-		child.reply <- outcome{stdout: line}
-	}
-	_ = cmd.Wait() // the outcome has the status
-	if child != nil {
-		if o := outcomeOf(cmd, nil, &stderr); len(line) == 0 && delivered && o.status != StatusUnfit {
-			child.reply <- o
-		}
-		close(child.reply)
-	}
-	return err == nil
-}
-
-func send(to io.Writer, request []byte) bool {
-	_, err := to.Write(request)
-	return err == nil
-}
-
-// offer waits for a call to take a child. It gives nil once the child has gone
-// or should go.
-func (p *pool) offer(ctx context.Context, gone <-chan struct{}, stop func()) *warmChild {
-	p.ready.Add(1)
-	defer p.ready.Add(-1)
-	child := &warmChild{make(chan []byte), make(chan outcome, 1), stop}
-	select {
-	case p.offers <- child:
-		return child
-	case <-gone:
-	case <-ctx.Done():
-	case <-time.After(warmLife):
+func (p *pool) find(d *design) *shelf {
+	if i := slices.IndexFunc(p.shelves, func(sh *shelf) bool { return sh.key == d.key }); i >= 0 {
+		return p.shelves[i]
 	}
 	return nil
 }
 
-// scratchRun runs a request in a warm cage if one is ready and fits, else in a new one.
-func (s *Server) scratchRun(ctx context.Context, request []byte) (outcome, error) {
-	if !s.jobs.turn(ctx, time.After(maxWait)) {
-		return outcome{}, busy()
-	}
-	defer s.jobs.done()
-	return s.warmOrCold(context.WithoutCancel(ctx), request)
+func (p *pool) drop(sh *shelf) {
+	sh.dismiss()
+	p.shelves = slices.DeleteFunc(p.shelves, func(other *shelf) bool { return other == sh })
 }
 
-// warmOrCold is scratchRun for a caller that has its turn. The end of ctx stops the command.
-func (s *Server) warmOrCold(ctx context.Context, request []byte) (outcome, error) {
-	select {
-	case child := <-s.pool.offers:
-		defer context.AfterFunc(ctx, child.stop)()
-		child.request <- request
-		if o, ran := <-child.reply; ran {
-			return o, nil
-		}
-	default:
+// take gives a warm child, which is then the caller's, or nil.
+func (p *pool) take(d *design) (c *child) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sh := p.find(d)
+	if sh != nil && !sh.asked.IsZero() {
+		sh.asked = time.Now()
 	}
-	return s.child(ctx, request, JobCommand, "run", s.RunTimeout.String())
+	if sh != nil && len(sh.idle) > 0 {
+		c, sh.idle = sh.idle[0], sh.idle[1:]
+	}
+	return c
+}
+
+func (p *pool) ready() (count int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, sh := range p.shelves {
+		count += len(sh.idle)
+	}
+	return count
+}
+
+// refill keeps one place of a shelf filled. It builds the next cage only when the
+// last one's child has gone, so never at the cost of the call that took it.
+func (s *Server) refill(ctx context.Context, sh *shelf) {
+	for ctx.Err() == nil {
+		pause, gone := warmRetry, (<-chan struct{})(nil) // calls go the cold way meanwhile, which reports the cause
+		c := s.build(sh.design)
+		if c != nil {
+			pause, gone = warmLife, c.gone
+			s.pool.shelve(sh, c)
+		}
+		select {
+		case <-gone:
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		if s.pool.withdraw(sh, c); c != nil {
+			<-c.gone
+		}
+	}
+}
+
+// build gives a child whose cage is built, or nil.
+func (s *Server) build(d *design) *child {
+	c, err := s.startOrder(d, true)
+	if err != nil {
+		return nil
+	}
+	defer time.AfterFunc(jobGrace, c.stop).Stop()
+	if !s.hear(c, built, func(m wire.Message) { c.early = append(c.early, m) }) {
+		c.close()
+		return nil
+	}
+	c.warm, c.early = true, c.early[:len(c.early)-1]
+	return c
+}
+
+func (p *pool) shelve(sh *shelf, c *child) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sh.idle = append(sh.idle, c)
+}
+
+// withdraw dismisses a child unless a call has taken it, and its shelf if no call has come for long.
+func (p *pool) withdraw(sh *shelf, c *child) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(sh.idle, c); i >= 0 {
+		sh.idle = slices.Delete(sh.idle, i, i+1)
+		c.close()
+	}
+	if !sh.asked.IsZero() && time.Since(sh.asked) >= warmLife {
+		p.drop(sh)
+	}
 }

@@ -116,7 +116,7 @@ func (o *outputFlags) run(ctx context.Context, req *runtime.Request) (*runtime.R
 	if err != nil {
 		return nil, err
 	}
-	result, err := runtime.Run(ctx, req)
+	result, err := runCage(ctx, req)
 	if result == nil {
 		return nil, err
 	}

@@ -2,14 +2,11 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
-	"os"
 	goruntime "runtime"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"cagerun/policy"
 	"cagerun/service"
 )
 
@@ -30,8 +27,8 @@ func mcpCommand() *cobra.Command {
 			return err
 		}
 		config := service.Config{
-			Binary: "/proc/self/exe", Env: req.Environ, Version: version,
-			Warm: 1, Jobs: max(2, goruntime.NumCPU()), Queue: 64, RunTimeout: cmp.Or(p.Timeout, time.Minute),
+			Binary: "/proc/self/exe", Env: req.Environ, Dir: req.Dir, Version: version, Warm: 1, Jobs: max(2, goruntime.NumCPU()), Queue: 64,
+			CheckSetup: checkSetup(true),
 		}
 		if config.Log, err = auditLog(); err != nil {
 			return err
@@ -40,31 +37,8 @@ func mcpCommand() *cobra.Command {
 		if earlier, err := config.Log.Lookup(p.Baseline); err == nil {
 			p.Baseline = earlier.ID
 		}
-		return service.New(config).ServeMCP(cmd.Context(), service.Grant{
-			Policy: p, Profile: p.Profile, OptionalSecrets: p.OptionalSecrets, Dir: req.Dir, InProject: *inProject,
-		})
+		config.Runs = service.Setup{Policy: p, Timeout: cmp.Or(p.Timeout, time.Minute), InProject: *inProject}
+		return service.New(config).ServeMCP(cmd.Context())
 	}
 	return cmd
-}
-
-// toolJob is one call of the run tool, in a process of its own.
-func toolJob(cmd *cobra.Command, args []string) error {
-	var job service.ToolJob
-	if err := json.NewDecoder(os.Stdin).Decode(&job); err != nil {
-		return policy.Usagef("read the request: %w", err)
-	}
-	if err := os.Chdir(job.Dir); err != nil {
-		return err
-	}
-	req, err := scratchRequest(args[0])
-	if err != nil {
-		return err
-	}
-	job.Policy.Profile, job.Policy.OptionalSecrets, job.Request.InProject = job.Profile, job.OptionalSecrets, job.InProject
-	req.Policy = job.Policy
-	reply, err := job.Request.Run(cmd.Context(), req)
-	if err != nil {
-		return err
-	}
-	return json.NewEncoder(os.Stdout).Encode(reply)
 }

@@ -13,6 +13,7 @@ import (
 
 	"cagerun/policy"
 	"cagerun/receipt"
+	"cagerun/runtime"
 )
 
 // offerApproval asks a person at a terminal whether to apply the changes of a HELD
@@ -55,8 +56,7 @@ func offerApproval(r *receipt.Receipt) bool {
 
 // atTerminal reports whether a question would be seen, and could be answered.
 func atTerminal() bool {
-	foreground, err := unix.IoctlGetInt(unix.Stdin, unix.TIOCGPGRP)
-	return err == nil && foreground == unix.Getpgrp() && term.IsTerminal(unix.Stderr)
+	return term.IsTerminal(unix.Stderr) && runtime.JobControl.Place(unix.Stdin) == runtime.Foreground
 }
 
 func approveAtPrompt(r *receipt.Receipt) error {

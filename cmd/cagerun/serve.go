@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -34,13 +33,15 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&config.Hosts, "host", nil, "also answer to the host `NAME`, as behind a proxy")
 	cmd.Flags().IntVar(&config.Jobs, "jobs", max(2, goruntime.NumCPU()), "run `N` jobs at once")
 	cmd.Flags().IntVar(&config.Queue, "queue", 64, "let `N` calls wait for a turn; the rest get 429")
-	cmd.Flags().IntVar(&config.Warm, "warm", 2, "keep `N` cages built for /api/run")
-	cmd.Flags().DurationVar(&config.RunTimeout, "timeout", time.Minute, "stop a command of /api/run after this `DURATION`")
+	cmd.Flags().IntVar(&config.Warm, "warm", 2, "keep `N` cages built for each kind of call")
+	cmd.Flags().DurationVar(&config.Runs.Timeout, "timeout", time.Minute, "stop a command of /api/run after this `DURATION`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		const most = 1 << 16
-		if config.Jobs < 1 || min(config.Queue, config.Warm) < 0 || max(config.Jobs, config.Queue, config.Warm) > most || config.RunTimeout <= 0 {
+		if config.Jobs < 1 || min(config.Queue, config.Warm) < 0 || max(config.Jobs, config.Queue, config.Warm) > most || config.Runs.Timeout <= 0 {
 			return policy.Usagef("give --jobs from 1, --queue and --warm from 0, up to %d, and a positive --timeout", most)
 		}
+		// A caller gets the bare cage, with no grant from the user's configuration.
+		config.Runs.Policy.Profile, config.CheckSetup = policy.DefaultProfile, checkSetup(false)
 		if config.Log, err = auditLog(); err != nil {
 			return err
 		}
@@ -92,54 +93,25 @@ func announce(address net.Addr, fragment string) {
 	fmt.Printf("http://%s/%s\n", tcp, fragment)
 }
 
-// serveJobCommand holds what the service runs as children besides vet, approve and doctor.
+// serveJobCommand holds what the service runs as children besides approve and doctor.
 func serveJobCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: service.JobCommand, Hidden: true}
 	cmd.AddCommand(
-		&cobra.Command{Use: "run TIMEOUT", Args: cobra.ExactArgs(1), RunE: runJob},
-		&cobra.Command{Use: "warm TIMEOUT", Args: cobra.ExactArgs(1), RunE: warmJob},
-		&cobra.Command{Use: "tool TIMEOUT", Args: cobra.ExactArgs(1), RunE: toolJob},
+		&cobra.Command{Use: "order", Args: cobra.NoArgs, RunE: orderJob},
 		&cobra.Command{Use: "waiting ID", Args: cobra.ExactArgs(1), RunE: waitingJob},
 	)
 	return cmd
 }
 
-// scratchRequest takes no grant from the user's configuration: a caller gets the bare cage.
-func scratchRequest(timeout string) (*runtime.Request, error) {
+func orderJob(cmd *cobra.Command, _ []string) error {
 	req, err := newRequest(nil)
-	if err != nil {
-		return nil, err
-	}
-	req.Policy.Profile = policy.DefaultProfile
-	req.DefaultTimeout, err = time.ParseDuration(timeout)
-	return req, err
-}
-
-func warmJob(cmd *cobra.Command, args []string) error {
-	req, err := scratchRequest(args[0])
 	if err == nil {
-		err = service.RunWarm(cmd.Context(), req, os.Stdin, os.Stdout)
+		err = job.Work(cmd.Context(), req)
 	}
 	if errors.Is(err, runtime.ErrUnfit) {
 		return exitStatus(service.StatusUnfit)
 	}
 	return err
-}
-
-func runJob(cmd *cobra.Command, args []string) error {
-	var request service.RunRequest
-	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
-		return policy.Usagef("read the request: %w", err)
-	}
-	req, err := scratchRequest(args[0])
-	if err != nil {
-		return err
-	}
-	reply, err := request.Run(cmd.Context(), req)
-	if err != nil {
-		return err
-	}
-	return json.NewEncoder(os.Stdout).Encode(reply)
 }
 
 // waitingJob prints how many changes of a run wait for approval.

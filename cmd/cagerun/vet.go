@@ -14,6 +14,7 @@ import (
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/runtime"
+	"cagerun/service"
 	"cagerun/snippet"
 )
 
@@ -26,7 +27,7 @@ func vetCommand() *cobra.Command {
 	language := cmd.Flags().String("language", "", "the `LANGUAGE`, if the name, fence or #! line does not say: python, javascript or shell")
 	flags, out := addPolicyFlags(cmd), addOutputFlags(cmd)
 	cmd.Flags().Lookup("json").Usage = "print the receipt alone, on stdout"
-	model := &snippet.Model{}
+	var model snippet.Model
 	cmd.Flags().StringVar(&model.URL, "explain-url", "", "also have the OpenAI-compatible API at `URL` word the findings")
 	cmd.Flags().StringVar(&model.Name, "explain-model", "", "the `NAME` of that API's model")
 	// A snippet has no project, and serves nobody.
@@ -49,26 +50,48 @@ func vetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		flags.profile = cmp.Or(flags.profile, policy.SnippetProfile)
-		if req.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+		setup, err := snippetSetup(req, flags, model)
+		if err != nil {
 			return err
 		}
-		if req.Policy.Profile != policy.SnippetProfile {
-			return policy.Usagef("vet needs a profile that extends %s, and %s does not", policy.SnippetProfile, flags.profile)
-		}
-		model.URL, model.Name = cmp.Or(model.URL, os.Getenv("CAGERUN_EXPLAIN_URL")), cmp.Or(model.Name, os.Getenv("CAGERUN_EXPLAIN_MODEL"))
-		if model.Key = os.Getenv("CAGERUN_EXPLAIN_KEY"); model.URL == "" {
-			model = nil
-		} else if err := model.Validate(); err != nil {
-			return err
-		}
-		result, err := out.vet(cmd.Context(), req, source, model)
+		req.Policy = setup.Policy
+		result, err := out.vet(cmd.Context(), req, source, setup.Model)
 		if err != nil {
 			return err
 		}
 		return exitStatus(result.Status())
 	}
 	return cmd
+}
+
+// snippetSetup gives the policy of a check, and the model if the flags or the environment name one.
+func snippetSetup(req *runtime.Request, flags *policyFlags, model snippet.Model) (setup service.Setup, err error) {
+	flags.profile = cmp.Or(flags.profile, policy.SnippetProfile)
+	if setup.Policy, err = flags.policy(req.Dir, req.Home, req.ConfigDir); err != nil {
+		return setup, err
+	}
+	if setup.Policy.Profile != policy.SnippetProfile {
+		return setup, policy.Usagef("vet needs a profile that extends %s, and %s does not", policy.SnippetProfile, flags.profile)
+	}
+	model.URL, model.Name = cmp.Or(model.URL, os.Getenv("CAGERUN_EXPLAIN_URL")), cmp.Or(model.Name, os.Getenv("CAGERUN_EXPLAIN_MODEL"))
+	if model.Key = os.Getenv("CAGERUN_EXPLAIN_KEY"); model.URL != "" {
+		setup.Model, err = &model, model.Validate()
+	}
+	return setup, err
+}
+
+// checkSetup is snippetSetup for a server, which sees each edit of config.yaml.
+func checkSetup(noConfig bool) func() (service.Setup, error) {
+	return func() (setup service.Setup, err error) {
+		req := &runtime.Request{Dir: "/"}
+		if req.Home, err = homeDir(); err != nil {
+			return setup, err
+		}
+		if req.ConfigDir, err = configDir(); err != nil {
+			return setup, err
+		}
+		return snippetSetup(req, &policyFlags{noConfig: noConfig}, snippet.Model{})
+	}
 }
 
 func readSnippet(name, language string) (snippet.Source, error) {
@@ -95,7 +118,7 @@ func (o *outputFlags) vet(ctx context.Context, req *runtime.Request, source snip
 	if err != nil {
 		return nil, err
 	}
-	result, err := runtime.Check(ctx, req, source, model)
+	result, err := checkSnippet(ctx, req, source, model)
 	if err != nil {
 		return nil, err
 	}

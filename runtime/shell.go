@@ -1,0 +1,64 @@
+package runtime
+
+import (
+	"os"
+	goruntime "runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Shell is the job control of whoever called cagerun.
+type Shell interface {
+	// Place says where the caller stands at the terminal that is its input.
+	Place(input int) Place
+	// Stop stops the caller, and returns when it is continued.
+	Stop(wholeJob bool)
+}
+
+// A Place is a standing in a terminal's job control.
+type Place int
+
+// The places.
+const (
+	Uncontrolled Place = iota
+	Foreground
+	Background
+)
+
+// JobControl is this process's own, unless a job of the service puts its client's here at start-up.
+var JobControl Shell = ownShell{}
+
+type ownShell struct{}
+
+func (ownShell) Place(input int) Place {
+	switch group, err := unix.IoctlGetInt(input, unix.TIOCGPGRP); {
+	case err != nil:
+		return Uncontrolled
+	case group == unix.Getpgrp():
+		return Foreground
+	}
+	return Background
+}
+
+// Stop stops by SIGTSTP, which
+// the kernel discards where no shell has job control. A raw terminal has not
+// signalled the rest of the job, so wholeJob does.
+func (ownShell) Stop(wholeJob bool) {
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
+	// Go cannot give a signal its default action back. This is the kernel's struct sigaction.
+	type action struct{ handler, flags, restorer, mask uint64 }
+	swap := func(next action) (previous action) {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTSTP),
+			uintptr(unsafe.Pointer(&next)), uintptr(unsafe.Pointer(&previous)), unsafe.Sizeof(next.mask), 0, 0)
+		return previous
+	}
+	const byDefault, ignore = 0, 1
+	defer swap(swap(action{handler: ignore}))
+	if wholeJob {
+		_ = unix.Kill(0, unix.SIGTSTP)
+	}
+	swap(action{handler: byDefault})
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGTSTP)
+}
