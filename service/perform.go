@@ -90,7 +90,7 @@ func (s *Server) checkOrder(text, language string) (*design, *task, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	setup, err := s.CheckSetup()
+	setup := s.Checks
 	setup.Language = source.Language
-	return s.own().design(&setup), &task{input: source.Text}, err
+	return s.own().design(&setup), &task{input: source.Text}, nil
 }

@@ -47,11 +47,9 @@ type Config struct {
 	Hosts []string
 	// Jobs run at once; Queue more wait for their turn, and the rest get 429.
 	Jobs, Queue int
-	// Runs is what the user allows each run, and no call can change. It has a Timeout.
-	Runs Setup
-	// CheckSetup gives the same for a snippet, afresh for each.
-	CheckSetup func() (Setup, error)
-	Version    string
+	// Runs and Checks are what the user allows each of those, and no call can change. Runs has a Timeout.
+	Runs, Checks Setup
+	Version      string
 	// Warm is how many cages of each design wait, ready built.
 	Warm int
 	// Journal sends systemd's journal an entry for each receipt.

@@ -28,7 +28,9 @@ func mcpCommand() *cobra.Command {
 		}
 		config := service.Config{
 			Binary: "/proc/self/exe", Env: req.Environ, Dir: req.Dir, Version: version, Warm: 1, Jobs: max(2, goruntime.NumCPU()), Queue: 64,
-			CheckSetup: checkSetup(true),
+		}
+		if config.Checks, err = serverChecks(); err != nil {
+			return err
 		}
 		if config.Log, err = auditLog(); err != nil {
 			return err

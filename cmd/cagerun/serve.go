@@ -41,7 +41,10 @@ func serveCommand() *cobra.Command {
 			return policy.Usagef("give --jobs from 1, --queue and --warm from 0, up to %d, and a positive --timeout", most)
 		}
 		// A caller gets the bare cage, with no grant from the user's configuration.
-		config.Runs.Policy.Profile, config.CheckSetup = policy.DefaultProfile, checkSetup(false)
+		config.Runs.Policy.Profile = policy.DefaultProfile
+		if config.Checks, err = serverChecks(); err != nil {
+			return err
+		}
 		if config.Log, err = auditLog(); err != nil {
 			return err
 		}

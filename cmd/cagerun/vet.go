@@ -80,18 +80,9 @@ func snippetSetup(req *runtime.Request, flags *policyFlags, model snippet.Model)
 	return setup, err
 }
 
-// checkSetup is snippetSetup for a server, which sees each edit of config.yaml.
-func checkSetup(noConfig bool) func() (service.Setup, error) {
-	return func() (setup service.Setup, err error) {
-		req := &runtime.Request{Dir: "/"}
-		if req.Home, err = homeDir(); err != nil {
-			return setup, err
-		}
-		if req.ConfigDir, err = configDir(); err != nil {
-			return setup, err
-		}
-		return snippetSetup(req, &policyFlags{noConfig: noConfig}, snippet.Model{})
-	}
+// serverChecks is snippetSetup for a server. No config.yaml can change the snippet profile.
+func serverChecks() (service.Setup, error) {
+	return snippetSetup(&runtime.Request{}, &policyFlags{noConfig: true}, snippet.Model{})
 }
 
 func readSnippet(name, language string) (snippet.Source, error) {

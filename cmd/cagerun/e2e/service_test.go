@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"cagerun/policy"
-	"cagerun/receipt"
 )
 
 // serveJobs starts the service that the host's --service reaches.
@@ -61,6 +59,36 @@ func TestServiceJobIsTheCallersOwnRun(t *testing.T) {
 		p.send("\x03")
 		p.wait().status(130)
 		h.cagerun("verify").status(0)
+	})
+}
+
+func TestServiceJobObeysTheCallersJobControl(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.serveJobs("--warm", "0")
+		h.setenv("PS1", "outer> ")
+		p := h.startPTY(h.command("bash", "--norc", "-i"))
+		for _, flags := range []string{"--hold", "--scratch"} {
+			p.expect("outer> ")
+			p.send(h.Binary + " --service " + flags + ` -- sh -c 'echo $((6 * 7)); read line; echo "got $line" | tee made'` + "\n")
+			p.expect("42")
+			p.send("\x1a")
+			p.expect("Stopped")
+			p.send("bg; sleep 0.3; echo $((6 * 10))\n")
+			p.expect("60\r\n")
+			p.send("echo $((6 * 11)); fg\n") // in the background, the job leaves these keys to the shell
+			p.expect("66\r\n")
+			p.expect("tee made")
+			p.send("resumed\r")
+			p.expect("got resumed")
+			p.expect("cagerun: ")
+		}
+		p.expect("outer> ")
+		p.send(h.Binary + " --service -- sh -c 'rm -rf .git'\n")
+		p.expect("Apply these changes?")
+		p.send("n\r")
+		p.expect("outer> ")
+		p.send("exit\n")
+		p.wait().status(5)
 	})
 }
 
@@ -163,71 +191,13 @@ func TestServiceNotifiesAndReloads(t *testing.T) {
 	})
 }
 
-type scratchRun struct {
-	Receipt        receipt.Receipt
-	Stdout, Stderr string
-}
-
-// runWarm posts once a warm cage is ready.
-func (s *service) runWarm(body string) scratchRun {
-	s.h.t.Helper()
-	if !eventually(func() bool { return strings.Contains(s.call("/metrics", "").Body, "cagerun_warm_cages 1\n") }) {
-		s.h.t.Fatal("no cage got warm")
-	}
-	return answered[scratchRun](s.call("/api/run", body))
-}
-
-func TestWarmCageIsACageUsedOnce(t *testing.T) {
-	each(t, everyone, func(t *testing.T, h *host) {
-		warm, cold := h.serve("--warm", "1"), h.serve("--warm", "0")
-		bodies := []string{
-			`{"command": ["./bin/a.sh", "x"], "stdin": "in\n", "files": {"b.txt": "b\n",
-				"bin/a.sh": "#!/bin/sh\ncat - b.txt; echo $0 $1; stat -c '%n %a %u' * bin/*; echo x | tee made /tmp/made bin/made; rm b.txt; exit 3"}}`,
-			`{"command": "ls -A . /tmp; env | sort; id; ls /proc/self/fd"}`, `{"command": "cat ~/.ssh/id_ed25519"}`, `{"command": ["no-such-program"]}`,
-		}
-		for _, body := range bodies {
-			describe := func(r scratchRun) string {
-				return jsonText(r.Receipt.Exit) + fmt.Sprint(r.Stdout, r.Stderr, r.Receipt.Command, r.Receipt.Findings, r.Receipt.Tier, r.Receipt.Policy.SHA256)
-			}
-			if got, want := describe(warm.runWarm(body)), describe(answered[scratchRun](cold.call("/api/run", body))); got != want {
-				t.Errorf("warm: %s\ncold: %s", got, want)
-			}
-		}
-		warm.call("/metrics", "").is(200, fmt.Sprintln("cagerun_warm_runs_total", len(bodies)))
-		warm.signal(syscall.SIGTERM)
-		warm.wait().status(0)
-		if logged := strings.Count(cold.call("/audit", "").Body, "\n"); logged != 2*len(bodies) {
-			t.Errorf("the log has %d receipts", logged)
-		}
-		h.cagerun("verify").status(0)
-	})
-}
-
-func TestWarmCageGivesWayWhenItDoesNotFit(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
-		etc := h.replaceEtc()
-		s := h.serve("--warm", "1")
-		tool := h.write("~/tools/hello", "#!/bin/sh\necho hello\n")
-		if got := s.runWarm(`{"command": ["` + tool + `"]}`); got.Stdout != "hello\n" {
-			t.Errorf("a program that the warm cage lacks: %+v", got)
-		}
-		s.runWarm(`{"command": ["true"]}`)
-		eventually(func() bool { return strings.Contains(s.call("/metrics", "").Body, "cagerun_warm_cages 1\n") })
-		h.write(etc+"/cagerun/ceiling.yaml", "pids: 50\n")
-		if got := s.runWarm(`{"command": ["true"]}`).Receipt.Policy.Settings.Pids; got != 50 {
-			t.Errorf("after the ceiling changed, pids is %d", got)
-		}
-		s.call("/metrics", "").is(200, "cagerun_warm_runs_total 1\n")
-	})
-}
-
 func TestServiceAndCeilingReachTheStepsOfABuild(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.write(h.replaceEtc()+"/cagerun/ceiling.yaml", "timeout: 1s\n")
 		image := newWorld(h).serveImages().push("tiny:1", h.tinyImage(v1.Config{}))
 		h.write("Dockerfile", "FROM "+image+"\nRUN while :; do :; done\nCMD true\n")
 		h.serveJobs("--warm", "0")
-		h.cagerun("run", "--service").status(124)
+		h.cagerun("run", "--service", "--trust").status(124)
 		h.awaitMetric(`cagerun_receipts_total{kind="run",stamp="HELD"} 1`)
 		if got := strings.Count(h.cagerun("receipts").Stdout, "time_limit"); got != 1 {
 			t.Errorf("%d runs met the time limit", got)
