@@ -44,7 +44,7 @@ func (s *Server) attach(w http.ResponseWriter, r *http.Request) error {
 		}
 		defer socket.Close()
 		if _, err := socket.WriteString("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: cagerun-job\r\n\r\n"); err == nil {
-			s.serveClient(&client{conn: wire.Conn{FD: int(socket.Fd())}})
+			s.serveClient(&client{conn: wire.Conn{FD: int(socket.Fd()), MaxBody: maxMessage}})
 		}
 		return nil
 	})

@@ -50,7 +50,7 @@ func (s *Server) start(from caller, streams []*os.File, args ...string) (*child,
 	defer ends[1].Close()
 	life, stop := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(life, s.Binary, args...)
-	c := &child{cmd: cmd, socket: ends[0], conn: wire.Conn{FD: pair[0]}, stop: stop, gone: make(chan struct{})}
+	c := &child{cmd: cmd, socket: ends[0], conn: wire.Conn{FD: pair[0], MaxBody: maxMessage}, stop: stop, gone: make(chan struct{})}
 	cmd.Args[0], cmd.Dir, cmd.ExtraFiles = "cagerun", from.dir, ends[1:]
 	cmd.Env = append(append([]string{}, from.env...), jobVariable+"="+from.umask)
 	if cmd.Stdout, cmd.Stderr = &c.stdout, &c.stderr; streams != nil {
@@ -80,6 +80,7 @@ func (s *Server) hear(c *child, last wire.Kind, listen func(wire.Message)) bool 
 	for {
 		m, err := c.conn.Receive()
 		if err != nil {
+			_ = unix.Shutdown(c.conn.FD, unix.SHUT_RDWR) // it must not wait to be heard
 			return false
 		}
 		if m.Kind == logged {

@@ -49,7 +49,7 @@ func BecomeJob() *Job {
 	}
 	_ = os.Unsetenv(jobVariable) //nolint:forbidigo // a step that this job starts has no serviceFD
 	syscall.CloseOnExec(serviceFD)
-	j := &Job{service: wire.Conn{FD: serviceFD}}
+	j := &Job{service: wire.Conn{FD: serviceFD, MaxBody: maxMessage}}
 	if mask, err := strconv.Atoi(umask); err == nil {
 		syscall.Umask(mask)
 		runtime.JobControl = j

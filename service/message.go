@@ -36,6 +36,9 @@ const (
 	askStop  // a question: the client is to stop, with its whole job if 1, until it is continued
 )
 
+// maxMessage holds a task, a command line as long as the kernel allows, or a part of an answer.
+const maxMessage = 2 * maxRunBody
+
 // counted puts a list behind its length, so that another can follow it.
 func counted(list []string) []string {
 	return slices.Concat([]string{strconv.Itoa(len(list))}, list)

@@ -116,7 +116,7 @@ type answer struct {
 
 // send cuts a receipt that one message could not hold.
 func (a *answer) send(to *wire.Conn) error {
-	const most = 8 << 20
+	const most = maxMessage / 2
 	rest := a.receipt
 	for ; len(rest) > most; rest = rest[most:] {
 		if err := to.Send(wire.Message{Kind: part, Fields: []string{string(rest[:most])}}); err != nil {

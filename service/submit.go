@@ -60,7 +60,7 @@ func (r Remote) submit(kind wire.Kind, words []string, warn func(string)) (*runt
 	if err != nil {
 		return nil, err
 	}
-	service := &wire.Conn{FD: int(socket.Fd())}
+	service := &wire.Conn{FD: int(socket.Fd()), MaxBody: maxMessage}
 	caught := runtime.CatchSignals()
 	var forwarding sync.WaitGroup
 	forwarding.Go(func() {

@@ -4,6 +4,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -107,7 +108,9 @@ func parseFields(body []byte) ([]string, error) {
 
 // A Conn is one end of a blocking stream socket. Any goroutine may send; one receives.
 type Conn struct {
-	FD      int
+	FD int
+	// MaxBody, if set, replaces the limit, for messages other than these.
+	MaxBody uint32
 	sending sync.Mutex
 }
 
@@ -138,7 +141,7 @@ func (c *Conn) Receive() (Message, error) {
 		return m, err
 	}
 	size := binary.LittleEndian.Uint32(header[1:])
-	if size > maxBody {
+	if size > cmp.Or(c.MaxBody, maxBody) {
 		return m, errMalformed
 	}
 	body := make([]byte, size)

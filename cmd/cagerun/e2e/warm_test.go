@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -70,7 +71,7 @@ func TestWarmCageGivesWayWhenItDoesNotFit(t *testing.T) {
 
 // verdict is all of a receipt that two equal runs share.
 func verdict(r *receipt.Receipt) string {
-	return jsonText(r.Exit) + jsonText(r.CageOutput) + fmt.Sprint(r.Kind, r.Stamp, r.Rule, r.Command, r.Findings, r.Programs, r.Tier, r.Policy, r.Source)
+	return jsonText(r.Exit) + jsonText(r.CageOutput) + fmt.Sprint(r.Kind, r.Stamp, r.Rule, r.Command, r.Findings, slices.Sorted(slices.Values(r.Programs)), r.Tier, r.Policy, r.Source)
 }
 
 func TestWarmCheckGivesTheColdVerdict(t *testing.T) {
