@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -46,7 +47,7 @@ func newSite(t *testing.T) *site {
 	for name, content := range map[string]string{"a.txt": "a", "b.txt": "b", "src/c.go": "c", "src/deep/d.go": "d", "pack.tgz": packed.String(), "../outside": "secret"} {
 		s.write(name, content)
 	}
-	check(t, errors.Join(os.Symlink(dir+"/outside", dir+"/app/src/out"), os.Symlink("a.txt", dir+"/app/alias")))
+	check(t, errors.Join(os.Symlink(dir+"/outside", dir+"/app/src/out"), os.Symlink("a.txt", dir+"/app/alias"), os.Symlink("/src", dir+"/app/absolute")))
 	return s
 }
 
@@ -102,7 +103,8 @@ var copies = map[string]string{
 	"COPY <<END /x\ntext\nEND":                           "x",
 	"COPY src /s\nFROM scratch\nCOPY --from=0 /s/deep /": "d.go",
 	"COPY a.txt /\nFROM First\nCOPY b.txt /":             "a.txt b.txt",
-	"COPY missing /\nFROM scratch":                       "",
+	"COPY . /\nFROM scratch\nCOPY --from=0 /absolute/*.go /*/deep/d.* /x/": "x/c.go x/d.go",
+	"COPY missing /\nFROM scratch":                                         "",
 }
 
 func TestCopy(t *testing.T) {
@@ -132,8 +134,26 @@ func TestRefusalsNameTheLine(t *testing.T) {
 			t.Errorf("%q: %v; want a usage error on line 3 with %q", line, err, want)
 		}
 	}
-	if _, _, err := s.build("FROM scratch\nENV A=x\n" + strings.Repeat("ENV A=$A$A$A$A\n", 40)); err == nil || !strings.Contains(err.Error(), "long") {
-		t.Errorf("a value that grows without end: %v", err)
+}
+
+func TestVariablesCannotFillTheHostsMemory(t *testing.T) {
+	s := newSite(t)
+	long := "FROM scratch\nENV A=xxxx\n" + strings.Repeat("ENV A=$A$A$A$A\n", 6) // 16 KiB
+	for _, lines := range []string{
+		strings.Repeat("ENV A=$A$A$A$A\n", 40), "ENV B=${A//x/$A}", "ENV B=${A//x/" + strings.Repeat("y", 16<<10) + "}",
+		strings.Repeat("ENV"+strings.Repeat(" B=$A", 100)+"\n", 100), strings.Repeat("ARG"+strings.Repeat(" B", 100)+"\n", 1000),
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := s.build(long + lines)
+		runtime.ReadMemStats(&after)
+		if _, usage := errors.AsType[*policy.UsageError](err); !usage || after.TotalAlloc-before.TotalAlloc > 200<<20 {
+			t.Errorf("%.40q took %d MiB: %v", lines, (after.TotalAlloc-before.TotalAlloc)>>20, err)
+		}
+	}
+	config, _, err := s.build(long + "ARG V=1.2.3\nENV B=${V//./-}${V//./_}$V C=" + strings.Repeat("$V", 1000))
+	if b, _ := policy.Getenv(config.Env, "B"); err != nil || !strings.HasPrefix(b, "1-2-31_2_31.2.3") {
+		t.Errorf("ordinary replacements gave %.20q, %v", b, err)
 	}
 }
 

@@ -8,134 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
-	"github.com/moby/patternmatcher"
-	"github.com/moby/patternmatcher/ignorefile"
 
 	"cagerun/policy"
 	"cagerun/rootfs/image"
 )
-
-// A Context is the folder that COPY reads. No link leads out of it.
-type Context struct {
-	// Dir is absolute and free of links, as are the other paths.
-	Dir string
-	// Ignore is the content of .dockerignore.
-	Ignore []byte
-	// Hidden are left out; Scrubbed are copied without their credentials.
-	Hidden, Scrubbed []string
-}
-
-// A selection is what one COPY takes from a context or a stage.
-type selection struct {
-	Context
-	root    *os.Root
-	ignored *patternmatcher.PatternMatcher
-}
-
-// A visitor gets each entry of the source called top, named relative to it:
-// the source itself is ".".
-type visitor func(top string, h *tar.Header, content io.Reader) error
-
-// each visits all that the patterns match.
-func (c Context) each(patterns []string, visit visitor) error {
-	s := selection{Context: c}
-	lines, err := ignorefile.ReadAll(bytes.NewReader(c.Ignore))
-	if err == nil {
-		s.ignored, err = patternmatcher.New(lines)
-	}
-	if err != nil {
-		return policy.Usagef(".dockerignore: %w", err)
-	}
-	if s.root, err = os.OpenRoot(c.Dir); err != nil {
-		return err
-	}
-	defer s.root.Close()
-	for _, pattern := range patterns {
-		names, wild := []string{cmp.Or(path.Clean("/" + pattern)[1:], ".")}, strings.ContainsAny(pattern, "*?[")
-		if wild {
-			if names, err = fs.Glob(s.root.FS(), names[0]); err != nil {
-				return policy.Usagef("%q: %w", pattern, err)
-			}
-		}
-		for _, name := range names {
-			found, err := s.walk(name, visit)
-			if err != nil {
-				return err
-			} else if !found && !wild {
-				return policy.Usagef("%q is missing, named by .dockerignore, or a secret file that only --allow-read would pass", pattern)
-			}
-		}
-	}
-	return nil
-}
-
-func (s *selection) walk(name string, visit visitor) (found bool, err error) {
-	at, err := image.Resolve(s.Dir, name)
-	if err != nil {
-		return false, err
-	}
-	top := path.Join(".", at[len(s.Dir):])
-	err = fs.WalkDir(s.root.FS(), top, func(rel string, entry fs.DirEntry, err error) error {
-		if rel == top && errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		ignored, err := s.ignored.MatchesOrParentMatches(rel)
-		switch hidden := policy.WithinAny(path.Join(s.Dir, rel), s.Hidden); {
-		case err != nil:
-			return policy.Usagef(".dockerignore: %w", err)
-		case rel == ".":
-		case entry.IsDir() && (hidden || ignored && !s.ignored.Exclusions()):
-			return fs.SkipDir
-		case hidden || ignored:
-			return nil
-		}
-		found = true
-		inside := rel
-		if top != "." {
-			inside = path.Join(".", rel[len(top):])
-		}
-		return s.visit(rel, inside, entry, func(h *tar.Header, content io.Reader) error { return visit(name, h, content) })
-	})
-	return found, err
-}
-
-func (s *selection) visit(rel, name string, entry fs.DirEntry, visit func(*tar.Header, io.Reader) error) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
-	}
-	h, err := image.Header(s.root, rel, name, info)
-	if err != nil || h.Typeflag == tar.TypeFifo {
-		return err
-	}
-	if h.Typeflag != tar.TypeReg {
-		return visit(h, strings.NewReader(""))
-	}
-	file, err := image.OpenRegular(s.root, rel)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	content := io.LimitReader(file, h.Size)
-	if slices.Contains(s.Scrubbed, path.Join(s.Dir, rel)) {
-		data, err := io.ReadAll(content)
-		if err != nil {
-			return err
-		}
-		content = bytes.NewReader(policy.ScrubCredentials(data))
-	}
-	return visit(h, content)
-}
 
 // A transfer is one COPY or ADD.
 type transfer struct {
@@ -190,7 +71,7 @@ func (b *Builder) planCopy(s *stage, in instruction) (*transfer, error) {
 			if doc.Expand {
 				lex := *b.File.lex
 				lex.SkipProcessQuotes = true
-				text, err = (&File{lex: &lex}).expand(text, s.variables())
+				text, err = b.File.expandWith(&lex, text, s.variables())
 			}
 			if t.documents = append(t.documents, [2]string{doc.Name, text}); err != nil {
 				return nil, err

@@ -17,11 +17,11 @@ import (
 	"cagerun/policy"
 )
 
-// Limits on a Dockerfile, and on a value once its variables are replaced.
+// Limits on a Dockerfile.
 const (
 	MaxSize         = 1 << 20
 	maxInstructions = 2000
-	maxValue        = 128 << 10
+	maxWords        = 20_000
 )
 
 // An instruction is one line, with its variables not yet replaced.
@@ -44,6 +44,8 @@ type File struct {
 	lex     *shell.Lex
 	globals []instruction
 	stages  []recipe
+	// expanded counts the bytes that expand has given.
+	expanded int
 	// Ignored names the instructions that have no effect in a cage, with their lines.
 	Ignored []string
 }
@@ -80,10 +82,14 @@ func Parse(data []byte) (*File, error) {
 		return nil, policy.Usagef("Dockerfile: it has more than %d instructions", maxInstructions)
 	}
 	f := &File{lex: shell.NewLex(parsed.EscapeToken)}
+	words := 0
 	for _, node := range parsed.AST.Children {
 		in := instruction{Node: node, name: strings.ToUpper(node.Value), flags: map[string]string{}}
 		for arg := node.Next; arg != nil; arg = arg.Next {
 			in.args = append(in.args, arg.Value)
+		}
+		if words += len(in.args); words > maxWords {
+			return nil, policy.Usagef("Dockerfile: it has more than %d arguments", maxWords)
 		}
 		if err := f.add(in); err != nil {
 			return nil, in.failed(&policy.UsageError{Err: err})
@@ -172,25 +178,6 @@ func (in instruction) check() error {
 		return errors.New("only local files are supported; download with RUN, which is under the network policy")
 	}
 	return nil
-}
-
-// expand replaces variables and removes quotes. Of two entries for one name, the later counts.
-func (f *File) expand(word string, env []string) (string, error) {
-	longest := 0
-	for _, entry := range env {
-		longest = max(longest, len(entry))
-	}
-	if strings.Count(word, "$")*longest > 64*maxValue {
-		return "", policy.Usagef("its value is too long")
-	}
-	value, _, err := f.lex.ProcessWord(word, shell.EnvsFromSlice(env))
-	switch {
-	case err != nil:
-		return "", &policy.UsageError{Err: err}
-	case len(value) > maxValue:
-		return "", policy.Usagef("its value is longer than %s", policy.Size(maxValue))
-	}
-	return value, nil
 }
 
 // stageBefore finds the stage that a name or number means to stage i; -1 is none.

@@ -2,6 +2,7 @@ package image
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -52,20 +53,50 @@ func statOf(info fs.FileInfo) *syscall.Stat_t {
 // Inherit fills an empty draft with the content of a tree. The files are
 // shared, which is safe because Put replaces a file and never rewrites one.
 func (d *Draft) Inherit(t *Tree) error {
+	copies := map[uint64]string{}
 	return filepath.WalkDir(t.Root, func(from string, entry fs.DirEntry, err error) error {
 		to := d.Root + from[len(t.Root):]
 		if err != nil || to == d.Root {
 			return err
 		}
 		if !entry.IsDir() {
-			return os.Link(from, to)
+			if err := os.Link(from, to); !errors.Is(err, unix.EMLINK) {
+				return err
+			}
 		}
 		info, err := entry.Info()
 		if err != nil {
 			return err
 		}
-		return errors.Join(os.Mkdir(to, 0o700), os.Chmod(to, info.Mode()))
+		if entry.IsDir() {
+			return errors.Join(os.Mkdir(to, 0o700), os.Chmod(to, info.Mode()))
+		}
+		// The file has as many names as the filesystem allows, as busybox soon does.
+		return d.copyIn(t.Root, from[len(t.Root):], info, copies)
 	})
+}
+
+// copyIn puts the entry that root has under name. first gives, by inode, the
+// name under which a file with several was put.
+func (d *Draft) copyIn(root, name string, info fs.FileInfo, first map[uint64]string) error {
+	h, err := Header(os.Readlink, root+name, name, info)
+	if err != nil {
+		return err
+	}
+	if h.Typeflag != tar.TypeReg {
+		return d.Put(h, nil)
+	}
+	if st := statOf(info); first[st.Ino] != "" {
+		return d.Put(&tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: first[st.Ino]}, nil)
+	} else if st.Nlink > 1 {
+		first[st.Ino] = name
+	}
+	file, err := os.Open(root + name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return d.Put(h, file)
 }
 
 // Resolve follows a name as a process rooted in root would, and gives the path
@@ -90,24 +121,27 @@ func (d *Draft) enter(dir string) error {
 	if err != nil {
 		return err
 	}
-	if d.parent, err = openDir(at); err == nil {
+	if d.parent, err = d.openDir(at); err == nil {
 		d.parentName = dir
 	}
 	return err
 }
 
 // openDir makes folders whose mode does not depend on the umask.
-func openDir(at string) (*os.File, error) {
+func (d *Draft) openDir(at string) (*os.File, error) {
 	fd, err := unix.Open(at, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ENOENT) {
-		above, err := openDir(filepath.Dir(at))
+		above, err := d.openDir(filepath.Dir(at))
 		if err == nil {
-			err = errors.Join(above.Close(), os.Mkdir(at, 0o700), os.Chmod(at, 0o755))
+			err = errors.Join(above.Close(), d.spend(0))
+		}
+		if err == nil {
+			err = errors.Join(os.Mkdir(at, 0o700), os.Chmod(at, 0o755))
 		}
 		if err != nil {
 			return nil, err
 		}
-		return openDir(at)
+		return d.openDir(at)
 	}
 	if err != nil {
 		return nil, err
@@ -133,11 +167,8 @@ func (d *Draft) Put(h *tar.Header, content io.Reader) error {
 // put also gives the entry's path on the host.
 func (d *Draft) put(h *tar.Header, content io.Reader) (string, error) {
 	name, err := clean(h.Name)
-	if err != nil || name == "/" {
+	if err = cmp.Or(err, d.spend(h.Size)); err != nil || name == "/" {
 		return d.Root, err
-	}
-	if err := d.spend(h.Size); err != nil {
-		return "", err
 	}
 	dir, base := path.Split(name)
 	if err := d.enter(dir); err != nil {
@@ -214,7 +245,10 @@ func (d *Draft) link(target string, dir int, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := unix.Linkat(unix.AT_FDCWD, filepath.Join(from, path.Base(target)), dir, name, 0); err != nil {
+	if from = filepath.Join(from, path.Base(target)); from == filepath.Join(d.parent.Name(), name) {
+		return nil // tar writes this for a file that it was given twice
+	}
+	if err := unix.Linkat(unix.AT_FDCWD, from, dir, name, 0); err != nil {
 		return fmt.Errorf("link to %q, which must be a file of the image: %w", target, err)
 	}
 	return nil
@@ -241,4 +275,20 @@ func roomFor(dir string, size int64) error {
 		return errors.New("the drive of cagerun's state would be full; free some space, as with 'cagerun images prune'")
 	}
 	return nil
+}
+
+// Header describes a file as Put takes it, under the given name.
+func Header(readlink func(string) (string, error), from, name string, info fs.FileInfo) (*tar.Header, error) {
+	h := &tar.Header{Name: name, Typeflag: tar.TypeFifo, Mode: int64(statOf(info).Mode & 0o7777), ModTime: info.ModTime()}
+	var err error
+	switch info.Mode().Type() {
+	case 0:
+		h.Typeflag, h.Size = tar.TypeReg, info.Size()
+	case fs.ModeDir:
+		h.Typeflag = tar.TypeDir
+	case fs.ModeSymlink:
+		h.Typeflag = tar.TypeSymlink
+		h.Linkname, err = readlink(from)
+	}
+	return h, err
 }

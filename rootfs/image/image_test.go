@@ -3,6 +3,7 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
@@ -112,6 +114,9 @@ var layerCases = map[string]string{
 	"a/b=1,a/c=2|a/.wh.b":                  "a/,a/c=2",
 	"a/b/c=1|.wh.a":                        "",
 	"a/b=1,a/d/e=2|a/d/f=3,a/.wh..wh..opq": "a/,a/d/,a/d/f=3",
+	"a/b=1,a/c=2|a/b=3,.wh.a,a/d=4,.wh.a":  "a/,a/b=3,a/d=4",
+	"a=1,a=>a":                             "a=1",
+	"a/b=1|a=2,a/.wh.b":                    "a=2",
 	"a=1|a=2,.wh.a":                        "a=2",
 	"a/b=1|a=2":                            "a=2",
 	"a=1|a/,a/b=2":                         "a/,a/b=2",
@@ -230,5 +235,71 @@ func TestTreeCutShortByAPowerFailureIsMadeAgain(t *testing.T) {
 	check(t, errors.Join(os.Chmod(file, 0o600), os.Truncate(file, 0)))
 	if got := listing(t, open()); got != "a=whole" || made != 2 {
 		t.Errorf("made %d times, and holds %q", made, got)
+	}
+}
+
+// The limits and the drive's reserve rest on this count.
+func TestAllThatALayerCostsIsCounted(t *testing.T) {
+	for layer, want := range map[string]int64{"a/b/c/d=1": 4, "a/b/.wh.c": 3, ".wh.a,.wh.a,./,./": 4} {
+		tree, err := At(t.TempDir(), nil).Make("key", func(d *Draft) error {
+			err := d.Unpack(bytes.NewReader(tarOf(layer)))
+			if d.written.Files != want {
+				t.Errorf("%q counts as %d files, want %d", layer, d.written.Files, want)
+			}
+			return err
+		})
+		check(t, err)
+		tree.Close()
+	}
+}
+
+func TestRepeatedWhiteoutReadsItsFolderOnce(t *testing.T) {
+	var files []string
+	for i := range 200 {
+		files = append(files, fmt.Sprintf("a/%d=", i))
+	}
+	cost := func(marks int) float64 {
+		layer := strings.Join(files, ",") + strings.Repeat(",a/.wh..wh..opq,.wh.a", marks)
+		return testing.AllocsPerRun(1, func() { _, _ = unpacked(t, layer) })
+	}
+	if once, often := cost(1), cost(50); often > 2*once {
+		t.Errorf("%v allocations with one mark, %v with 50", once, often)
+	}
+}
+
+// Busybox has 400 names, and each tree built on it adds as many; ext4 allows 65,000.
+func TestInheritCopiesAFileWithTooManyNames(t *testing.T) {
+	dir := t.TempDir()
+	store := At(dir, nil)
+	parent, err := store.Make("parent", func(d *Draft) error { return d.Unpack(bytes.NewReader(tarOf("a=1,b=>a"))) })
+	check(t, err)
+	defer parent.Close()
+	for i := 0; i < 1<<16 && err == nil; i++ { // other filesystems have no such limit
+		err = os.Link(parent.Root+"/a", fmt.Sprint(dir, "/", i))
+	}
+	child, err := store.Make("child", func(d *Draft) error { return d.Inherit(parent) })
+	check(t, err)
+	defer child.Close()
+	a, _ := os.Stat(child.Root + "/a")
+	b, _ := os.Stat(child.Root + "/b")
+	if got := listing(t, child.Root); got != "a=1,b=1" || !os.SameFile(a, b) || a.Mode() != 0o411 {
+		t.Errorf("the child holds %q, with the mode %v", got, a.Mode())
+	}
+}
+
+func TestOversizedManifestIsNotReadToItsEnd(t *testing.T) {
+	endless := strings.NewReader(strings.Repeat(" ", 2*maxDocument))
+	_, err := readDocument[manifest](func(v1.Descriptor) (io.ReadCloser, error) { return io.NopCloser(endless), nil }, v1.Descriptor{})
+	if err == nil || endless.Len() == 0 {
+		t.Errorf("%d bytes are left: %v", endless.Len(), err)
+	}
+}
+
+func TestSavedTarCannotTakeAnotherImagesDigest(t *testing.T) {
+	const theirs = `{"layers":[]}`
+	dir, name := t.TempDir(), fmt.Sprintf("%x", sha256.Sum256([]byte(theirs)))
+	check(t, os.WriteFile(dir+"/image.tar", tarOf(`manifest.json=[{"Config":"`+name+`"}],`+name+"="+theirs), 0o600))
+	if _, err := At(dir, nil).Open(t.Context(), dir+"/image.tar"); err == nil || !strings.Contains(err.Error(), "corrupt") {
+		t.Error(err)
 	}
 }

@@ -2,100 +2,35 @@ package image
 
 import (
 	"archive/tar"
-	"bufio"
-	"bytes"
-	"compress/bzip2"
+	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 )
 
-const chunkSize = 256 << 10
-
-// ErrXZ is the one compression that is recognised and not read.
-var ErrXZ = errors.New("xz is not supported; use gzip, zstd or bzip2")
-
-// Decompress reads a stream that is plain or packed with gzip, zstd or bzip2.
-// Closing the result leaves r open.
-func Decompress(r io.Reader) (io.ReadCloser, error) {
-	in := bufio.NewReaderSize(r, chunkSize)
-	switch magic, _ := in.Peek(10); { // a read error comes up again
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		return gzip.NewReader(in)
-	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		return decoder.IOReadCloser(), nil
-	case bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")):
-		return nil, ErrXZ
-	case bytes.HasPrefix(magic, []byte("BZh")) && bytes.HasSuffix(magic, []byte("1AY&SY")):
-		return io.NopCloser(bzip2.NewReader(in)), nil
-	}
-	return io.NopCloser(in), nil
+// A census is what a layer knows of the paths that it has touched. It keeps
+// their hashes, since a path may take 4 KiB and cost the layer a few bytes.
+type census struct {
+	seed maphash.Seed
+	// own has the paths that the layer made. True marks a folder with nothing else left in it.
+	own map[uint64]bool
 }
 
-// ahead reads a stream on a goroutine of its own, so that inflating and writing
-// take a core each.
-type ahead struct {
-	full, empty chan []byte
-	chunk, rest []byte
-	err         error // set before full is closed
-}
-
-func readAhead(r io.Reader) *ahead {
-	const chunks = 16
-	a := &ahead{full: make(chan []byte, chunks), empty: make(chan []byte, chunks)}
-	for range chunks {
-		a.empty <- nil
-	}
-	go func() {
-		defer close(a.full)
-		for chunk := range a.empty {
-			if chunk == nil {
-				chunk = make([]byte, chunkSize)
-			}
-			n := 0
-			for n < chunkSize && a.err == nil {
-				var more int
-				more, a.err = r.Read(chunk[n:chunkSize])
-				n += more
-			}
-			if a.full <- chunk[:n]; a.err != nil {
-				return
-			}
+// claim records a path and the folders above it.
+func (c *census) claim(at string) {
+	for ; ; at = filepath.Dir(at) {
+		key := maphash.String(c.seed, at)
+		if _, known := c.own[key]; known {
+			return
 		}
-	}()
-	return a
-}
-
-func (a *ahead) Read(p []byte) (int, error) {
-	for ; len(a.rest) == 0; a.rest = a.chunk {
-		if a.chunk != nil {
-			a.empty <- a.chunk
-		}
-		if a.chunk = <-a.full; a.chunk == nil {
-			return 0, a.err
-		}
-	}
-	n := copy(p, a.rest)
-	a.rest = a.rest[n:]
-	return n, nil
-}
-
-// stop returns once the goroutine has let go of the stream.
-func (a *ahead) stop() {
-	close(a.empty)
-	for range a.full {
+		c.own[key] = false
 	}
 }
 
@@ -104,7 +39,7 @@ func (d *Draft) Unpack(layer io.Reader) error {
 	in := readAhead(layer)
 	defer in.stop()
 	// A whiteout hides only what the layers below hold, wherever it stands in its own.
-	own := map[string]bool{d.Root: true}
+	seen := &census{maphash.MakeSeed(), map[uint64]bool{}}
 	for archive := tar.NewReader(in); ; {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -112,13 +47,14 @@ func (d *Draft) Unpack(layer io.Reader) error {
 		}
 		var at string
 		switch {
-		case err != nil, h.Typeflag == tar.TypeXGlobalHeader:
+		case err != nil:
+		case h.Typeflag == tar.TypeXGlobalHeader:
+			err = d.spend(0)
 		case strings.HasPrefix(path.Base(h.Name), whiteout):
-			err = d.whiteOut(h.Name, own)
+			err = cmp.Or(d.spend(h.Size), d.whiteOut(h.Name, seen))
 		default:
-			for at, err = d.put(h, archive); err == nil && !own[at]; at = filepath.Dir(at) {
-				own[at] = true
-			}
+			at, err = d.put(h, archive)
+			seen.claim(at)
 		}
 		if err != nil {
 			return err
@@ -132,7 +68,7 @@ const (
 	opaque   = ".wh..wh..opq"
 )
 
-func (d *Draft) whiteOut(name string, own map[string]bool) error {
+func (d *Draft) whiteOut(name string, seen *census) error {
 	name, err := clean(name)
 	if err != nil {
 		return err
@@ -142,42 +78,32 @@ func (d *Draft) whiteOut(name string, own map[string]bool) error {
 	if target == "" || target == "." || target == ".." {
 		return fmt.Errorf("the whiteout %q names no file", name)
 	}
-	if err := d.enter(dir); err != nil {
+	if err := d.enter(dir); errors.Is(err, unix.ENOTDIR) {
+		return nil // a file has replaced its folder
+	} else if err != nil {
 		return fmt.Errorf("remove %q: %w", name, err)
 	}
 	defer d.leaveParent()
 	if base == opaque {
-		return removeInherited(d.parent.Name(), true, own)
+		seen.claim(d.parent.Name())
+		return seen.removeInherited(d.parent.Name())
 	}
-	return removeInherited(filepath.Join(d.parent.Name(), target), false, own)
+	return seen.removeInherited(filepath.Join(d.parent.Name(), target))
 }
 
-func removeInherited(at string, keep bool, own map[string]bool) error {
-	if !keep && !own[at] {
+func (c *census) removeInherited(at string) error {
+	key := maphash.String(c.seed, at)
+	swept, own := c.own[key]
+	if !own {
 		return os.RemoveAll(at)
 	}
-	if info, err := os.Lstat(at); err != nil || !info.IsDir() {
+	if info, err := os.Lstat(at); swept || err != nil || !info.IsDir() {
 		return nil //nolint:nilerr // this layer made it, and nothing lies below
 	}
+	c.own[key] = true
 	children, err := os.ReadDir(at)
 	for _, child := range children {
-		err = errors.Join(err, removeInherited(filepath.Join(at, child.Name()), false, own))
+		err = errors.Join(err, c.removeInherited(filepath.Join(at, child.Name())))
 	}
 	return err
-}
-
-// Header describes a file as Put takes it, under the given name.
-func Header(root *os.Root, from, name string, info fs.FileInfo) (*tar.Header, error) {
-	h := &tar.Header{Name: name, Typeflag: tar.TypeFifo, Mode: int64(statOf(info).Mode & 0o7777), ModTime: info.ModTime()}
-	var err error
-	switch info.Mode().Type() {
-	case 0:
-		h.Typeflag, h.Size = tar.TypeReg, info.Size()
-	case fs.ModeDir:
-		h.Typeflag = tar.TypeDir
-	case fs.ModeSymlink:
-		h.Typeflag = tar.TypeSymlink
-		h.Linkname, err = root.Readlink(from)
-	}
-	return h, err
 }
