@@ -101,6 +101,9 @@ func (p *Project) lockSum(l *language) string {
 		}
 		// A list of requirements may include others, or name a folder to copy.
 		for line := range strings.Lines(string(text)) {
+			if line = strings.TrimSpace(line); strings.HasPrefix(line, "-r") || strings.HasPrefix(line, "-c") {
+				line = line[:2] + " " + line[2:]
+			}
 			switch words := strings.Fields(strings.Replace(line, "=", " ", 1)); {
 			case len(words) > 1 && slices.Contains([]string{"-r", "-c", "--requirement", "--constraint"}, words[0]):
 				names = append(names, path.Join(path.Dir(names[i]), words[1]))

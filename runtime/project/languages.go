@@ -51,7 +51,7 @@ func languages() []language {
 		starts: "main.py, app.py, run.py or __main__.py",
 	}, {
 		name: "node", markers: []string{"package.json"}, programs: []string{"node", "npm"}, image: "node:lts-slim",
-		locks: []string{"package-lock.json", "npm-shrinkwrap.json", "yarn.lock", ".npmrc"}, install: installNode,
+		locks: []string{"package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "pnpm-workspace.yaml", "bun.lock*", ".npmrc", "patches/*"}, install: installNode,
 		needless: func(p *Project) bool {
 			m := p.packageJSON()
 			return p.has("node_modules") || len(m.Dependencies)+len(m.DevDependencies)+len(m.OptionalDependencies)+len(m.Workspaces) == 0
@@ -83,37 +83,6 @@ func languages() []language {
 		starts: "main.rb or app.rb",
 	}}
 }
-
-// installPython prefers the toolchain's pip, since a pip of the environment's
-// own takes seconds to set up and Debian packages it apart.
-const installPython = `python3 -m venv --without-pip "$0"
-env=$0
-install() {
-	if python3 -m pip --help 2>/dev/null | grep -q -e '--python '; then
-		python3 -m pip --python "$env/bin/python" install -q --no-cache-dir "$@"
-	else
-		"$env/bin/python" -m ensurepip >/dev/null && "$env/bin/python" -m pip install -q --no-cache-dir "$@"
-	fi
-}
-list=requirements.txt
-if [ ! -e $list ]; then
-	if grep -q '^\[build-system]' pyproject.toml; then install -e .; exit; fi
-	list=/tmp/requirements.txt
-	python3 -I -c '
-try: import tomllib
-except ImportError: from pip._vendor import tomli as tomllib
-print(*tomllib.loads(open("pyproject.toml", encoding="utf-8-sig").read()).get("project", {}).get("dependencies", []), sep="\n")' >$list
-fi
-if grep -q '^[[:space:]]*[^#[:space:]]' $list; then install -r $list; fi`
-
-// installNode makes the links to the project's own packages absolute, because the folder moves.
-const installNode = `export HUSKY=0 npm_config_cache=/tmp/npm npm_config_loglevel=error
-if [ -e package-lock.json ] || [ -e npm-shrinkwrap.json ]; then npm ci; else npm install --no-package-lock; fi
-mkdir -p node_modules
-for link in node_modules/* node_modules/@*/*; do
-	if [ -L "$link" ]; then ln -sfn "$(readlink -f "$link")" "$link"; fi
-done
-mv node_modules "$0/"`
 
 // maxManifest bounds a file that detection reads.
 const maxManifest = 64 << 20

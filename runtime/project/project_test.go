@@ -58,6 +58,16 @@ func TestMissingToolchainFallsBackOnItsImage(t *testing.T) {
 	}
 }
 
+func TestDependenciesAreInstalledAgainAfterTheirFilesChange(t *testing.T) {
+	for _, line := range []string{"-r base.txt", "-rbase.txt", " --constraint=base.txt\r\n"} {
+		p, python := open(t, map[string]string{"requirements.txt": line, "base.txt": "tiny==1"}), &languages()[0]
+		before := p.lockSum(python)
+		if err := p.root.WriteFile("base.txt", []byte("tiny==2"), 0o644); err != nil || p.lockSum(python) == before {
+			t.Errorf("%q: the edit went unnoticed: %v", line, err)
+		}
+	}
+}
+
 // The first format of a trust record must keep its meaning, and no other may count.
 func TestTrustFormat(t *testing.T) {
 	p := open(t, map[string]string{FileName: "allow: x.test\n"})

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -51,14 +52,19 @@ func (w *world) serveFiles(hostname, dir string) {
 	w.web.Handle(hostname+"/", http.FileServer(http.Dir(w.h.path(dir))))
 }
 
-// servePip serves the package tiny, whose module has the given source.
-func (w *world) servePip(source string) {
-	const wheel = "tiny-1.0-py3-none-any.whl"
-	h := w.h
-	h.files("~/wheel", "tiny.py", source, "tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n",
-		"tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "tiny-1.0.dist-info/RECORD", "")
-	h.write("~/index/simple/tiny/index.html", `<!DOCTYPE html><a href="/`+wheel+`">`+wheel+`</a>`)
-	h.must("sh", "-c", "cd ~/wheel && python3 -m zipfile -c ../index/"+wheel+" *")
+// servePip serves the package tiny in versions 1.0, 2.0 and so on, with these sources.
+func (w *world) servePip(sources ...string) {
+	h, index := w.h, "<!DOCTYPE html>"
+	h.mkdir("~/index")
+	for i, source := range sources {
+		version := fmt.Sprintf("%d.0", i+1)
+		wheel, info := "tiny-"+version+"-py3-none-any.whl", "tiny-"+version+".dist-info/"
+		dir := h.files("~/wheel"+version, "tiny.py", source, info+"METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: "+version+"\n",
+			info+"WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", info+"RECORD", "")
+		h.must("sh", "-c", `cd "$0" && python3 -m zipfile -c "../index/$1" *`, dir, wheel)
+		index += `<a href="/` + wheel + `">` + wheel + `</a>`
+	}
+	h.write("~/index/simple/tiny/index.html", index)
 	w.serveFiles("pypi.example.test", "~/index")
 	h.write("~/.config/pip/pip.conf", "[global]\nindex-url = https://pypi.example.test/simple\n")
 }
@@ -72,6 +78,21 @@ func (w *world) serveNpm(source string) {
 	h.must("sh", "-c", "cd ~/registry && tar czf left-pad.tgz package")
 	w.serveFiles("npm.example.test", "~/registry")
 	h.write("~/.npmrc", h.read("~/.npmrc")+"registry=https://npm.example.test/\n")
+}
+
+// serveNpmVersions adds a package with a program of its name. Each version
+// exports its number, and the program records its arguments.
+func (w *world) serveNpmVersions(name string, versions ...string) {
+	h := w.h
+	var listed []string
+	for _, version := range versions {
+		about := fmt.Sprintf(`"name": %q, "version": %q, "bin": {%[1]q: "tool"}`, name, version)
+		h.files("~/registry/package", "package.json", "{"+about+"}", "index.js", fmt.Sprintf("module.exports = %q", version),
+			"tool", "#!/bin/sh\nmkdir node_modules; echo "+version+` "$@" >node_modules/arguments`)
+		h.must("sh", "-c", `cd ~/registry && tar czf "$0" package`, name+version+".tgz")
+		listed = append(listed, fmt.Sprintf(`%q: {%s, "dist": {"tarball": "https://npm.example.test/%s%[1]s.tgz"}}`, version, about, name))
+	}
+	h.write("~/registry/"+name, fmt.Sprintf(`{"name": %q, "dist-tags": {"latest": %q}, "versions": {%s}}`, name, versions[len(versions)-1], strings.Join(listed, ",")))
 }
 
 // serveGoProxy serves the module example.test/tiny, with the given source.

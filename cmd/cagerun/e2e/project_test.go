@@ -62,6 +62,32 @@ func TestProjectNode(t *testing.T) {
 	})
 }
 
+func TestProjectGetsTheVersionsThatItsLockfilePins(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.need("pip", "node", "npm")
+		w := newWorld(h)
+		w.servePip("print(1)", "print(2)", "print(3)")
+		locked := func(version, marker string) string {
+			return "[[package]]\nname = 'tiny'\nversion = '" + version + "'\nsource = {registry = 'x'}\nresolution-markers = [\"" + marker + "\"]\n"
+		}
+		h.project(h.files("~/src/python", "main.py", "import tiny", "pyproject.toml", "[project]\nname = 'app'\ndependencies = ['tiny']\n", "uv.lock",
+			"[[package]]\nname = 'app'\nversion = '0'\nsource = {virtual = '.'}\n"+locked("1.0", "python_full_version < '3'")+locked("2.0", "python_full_version >= '3'"),
+		)).passed().prints("2\n")
+
+		w.serveNpm("")
+		w.serveNpmVersions("tiny", "1.0.0", "1.1.0")
+		w.serveNpmVersions("pnpm", "8.0.0", "10.0.0")
+		h.files(".", "package.json", `{"dependencies": {"tiny": "^1.0.0"}}`, "index.js", "console.log(require('tiny'))",
+			"yarn.lock", "# yarn lockfile v1\n\ntiny@^1.0.0:\n  version \"1.0.0\"\n  resolved \"https://npm.example.test/tiny1.0.0.tgz\"\n")
+		h.project().passed().prints("1.0.0\n")
+		h.wantAbsent("package-lock.json")
+		h.write("yarn.lock", "__metadata:\n  version: 8\n")
+		h.project().status(125).stderrHas("cannot follow").prints("")
+		h.write("pnpm-lock.yaml", "lockfileVersion: '6.0'\n")
+		h.project("--", "cat", "/node_modules/arguments").passed().stdoutHas("8.0.0 install --frozen-lockfile")
+	})
+}
+
 // warmGoCache compiles what the Go project needs of the standard library, once for all identities.
 var warmGoCache = sync.OnceValues(func() (string, error) {
 	cache := filepath.Join(suiteDir, "go-build")
@@ -206,6 +232,8 @@ func TestProjectCloneReachesOnlyItsHost(t *testing.T) {
 		for ref, want := range map[string]string{"": "2", "#main": "2", "#v1": "1", "#" + first: "1", "#" + first[:9]: "1"} {
 			h.project(url + ref).passed().prints(want).stderrHas("1 withheld")
 		}
+		h.project(strings.Replace(url, "//", "//ada:"+canary+"@", 1)).passed()
+		h.must("sh", "-c", `! grep -r "$0" ~/.local/state/cagerun ~/.cache/cagerun`, canary)
 		h.project(url + "#gone").status(125).stderrHas("no branch, tag or commit gone").prints("")
 		h.project(url + "#--upload-pack=x").status(2)
 
