@@ -155,6 +155,7 @@ var cues = map[string]cue{
 		s.write("~/.config/pip/pip.conf", "[global]\nindex-url = https://pypi.example.test/simple\n")
 		s.write("Dockerfile", "FROM "+s.images.push("tiny:1", s.tinyImage(v1.Config{}))+"\n"+
 			"RUN busybox wget -qO /fetched http://apt.example.test\nCMD busybox cat /fetched\n")
+		s.cagerun("trust", "--image", registryHost+"/tiny").status(0)
 	}, prints: "hello from apt.example.test"},
 
 	"wl-paste |": {before: func(s *sample) { s.write("~/.local/bin/wl-paste", "#!/bin/sh\necho 'echo 60'\n") }, prints: "PASSED"},
