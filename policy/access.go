@@ -89,7 +89,7 @@ func (l *Layout) Ran(argv []string) {
 	}
 }
 
-// Hide adds a secret file of a live workspace, at any time.
+// Hide adds a secret file that has no stand-in under its cover, at any time.
 func (l *Layout) Hide(path string) { l.hiddenLater.Store(path, struct{}{}) }
 
 // IsHidden reports whether path is one of the workspace's secret files.
@@ -123,7 +123,7 @@ func (l *Layout) Judge(a Access) Ruling {
 		return l.judgeStore(a, store)
 	case l.inGuessedStore(a.Path):
 		return Ruling{Rule: SecretPathRead}
-	case l.IsHidden(a.Path):
+	case l.IsHidden(a.Path) && (!a.Op.Changes() || WithinAny(a.Path, l.Writable)):
 		if a.Op != Read {
 			return Ruling{} // its name is no secret, and a change to it is judged as a change
 		}

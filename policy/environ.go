@@ -12,12 +12,29 @@ var passedVariables = []string{
 	"PATH", "SHELL", "TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "COLUMNS", "LINES", "EDITOR", "VISUAL", "PAGER",
 	"LANG", "LANGUAGE", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME", "LOCALE_ARCHIVE",
 	"TZ", "CI", "SOURCE_DATE_EPOCH", "XDG_CACHE_HOME", "DEBIAN_FRONTEND",
-	"PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "PYTHONPATH", "PYTHONUNBUFFERED",
+	"PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "PYTHONUNBUFFERED",
 	"PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONUTF8", "PYTHONIOENCODING", "NVM_DIR", "NVM_BIN", "NODE_ENV",
 	"RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "CARGO_HOME", "RUST_BACKTRACE", "RUSTFLAGS", "JAVA_HOME", "RBENV_ROOT", "RBENV_VERSION",
 	"GOROOT", "GOPATH", "GOCACHE", "GOMODCACHE", "GOFLAGS", "GOTOOLCHAIN", "GOOS", "GOARCH", "GOPRIVATE", "GONOSUMDB", "GONOPROXY", "GOSUMDB",
-	"CGO_ENABLED", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "PKG_CONFIG_PATH", "LD_LIBRARY_PATH",
+	"CGO_ENABLED", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS",
 	"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL",
+}
+
+// These list the folders in which tools look for modules, and for libraries and
+// headers. They are passed too.
+var (
+	moduleVariables  = []string{"PYTHONPATH", "MYPYPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "CLASSPATH"}
+	libraryVariables = []string{
+		"LD_LIBRARY_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "CMAKE_PREFIX_PATH",
+		"ACLOCAL_PATH", "GEM_HOME", "GEM_PATH", "R_LIBS", "R_LIBS_USER",
+	}
+)
+
+// SearchPath reports whether a variable lists folders that tools search, and
+// whether those are as often whole projects as installed libraries.
+func SearchPath(variable string) (searched, ofProjects bool) {
+	ofProjects = slices.Contains(moduleVariables, variable)
+	return ofProjects || slices.Contains(libraryVariables, variable), ofProjects
 }
 
 // registryVariables name mirrors, and pass without their credentials.
@@ -46,7 +63,7 @@ func (p *Policy) Environ(caller, cage []string) ([]string, error) {
 	env := map[string]string{"PATH": "/usr/local/bin:/usr/bin:/bin"}
 	for _, entry := range caller {
 		name, value, _ := strings.Cut(entry, "=")
-		if slices.Contains(passedVariables, name) {
+		if searched, _ := SearchPath(name); searched || slices.Contains(passedVariables, name) {
 			env[name] = value
 		} else if slices.Contains(registryVariables, name) {
 			env[name] = string(ScrubCredentials([]byte(value)))

@@ -84,6 +84,15 @@ var stores = []Store{
 	{Path: "/run/secrets/kubernetes.io", Dir: true, What: "the pod's Kubernetes token"},
 }
 
+// settingsInStores are kept in repositories of dot files, and hold no credential.
+var settingsInStores = []string{
+	".ssh/config*", ".ssh/conf.d", ".ssh/rc", ".ssh/known_hosts*", ".ssh/authorized_keys*", ".ssh/allowed_signers", ".ssh/*.pub",
+	".gnupg/*.conf", ".aws/config", ".config/gh/config.yml", ".docker/cli-plugins", ".docker/bin", ".docker/daemon.json",
+}
+
+// MayHold reports whether the named entry of a store's folder may hold a credential.
+func (s *Store) MayHold(name string) bool { return !named(s.usual+"/"+name, settingsInStores) }
+
 // Stores lists the credential stores of a user with the given home.
 func Stores(home string) []Store {
 	all := slices.Clone(stores)

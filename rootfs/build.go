@@ -234,7 +234,10 @@ func (b *builder) attachClone(path, source string, attrs uint64, dir bool) error
 func (b *builder) mount(path string, e entry) error {
 	switch e.kind {
 	case system:
-		return b.attachClone(path, path, attrReadOnly, e.dir)
+		if LandlockHasSockets() || slices.Contains(kernelTrees, path) {
+			return b.attachClone(path, path, attrReadOnly, e.dir)
+		}
+		return b.mountReadOnly(path, e)
 	case device:
 		return b.attachClone(path, path, attrDevice, false)
 	case private:

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 
 	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
@@ -101,12 +102,18 @@ const (
 
 // LandlockABI gives the kernel's Landlock version, or 0.
 func LandlockABI() int {
-	abi, err := landlock.LandlockGetABIVersion()
-	if err != nil {
-		return 0
-	}
-	return abi
+	landlockKnown.Do(func() {
+		if abi, err := landlock.LandlockGetABIVersion(); err == nil {
+			landlockABI = abi
+		}
+	})
+	return landlockABI
 }
+
+var (
+	landlockKnown sync.Once
+	landlockABI   int
+)
 
 // Ruleset gives the Landlock ruleset for the command, if one is needed. It
 // enforces the list of programs and, where the kernel can, also refuses host

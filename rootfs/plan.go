@@ -82,6 +82,8 @@ type Plan struct {
 	Env []string
 	// Dir is where the command starts.
 	Dir string
+	// Warnings say what the caller's settings name and the cage lacks.
+	Warnings []string
 
 	caller    Caller
 	host      host
@@ -95,6 +97,7 @@ type Plan struct {
 	passwd        []byte   // the host's
 	otherHomes    []string // of other accounts, around the working directory
 	grants        []resolved
+	projects      []string // read-only folders that may hold secret files
 }
 
 // NewPlan starts with what every cage holds, and with the policy's read grants.
@@ -200,6 +203,9 @@ func (p *Plan) grant(path string) (string, error) {
 		return "", policy.Usagef("--allow-read %s: only files and folders can be granted, not sockets, FIFOs or devices", policy.Quote(path))
 	}
 	p.entries[r.path] = entry{kind: granted, dir: r.mode.IsDir()}
+	if r.mode.IsDir() {
+		p.projects = append(p.projects, r.path)
+	}
 	p.Layout.Granted = append(p.Layout.Granted, r.path)
 	return r.path, nil
 }

@@ -36,12 +36,32 @@ func (p *Plan) findStores() {
 		if r.exists() {
 			p.secretsOnHost = append(p.secretsOnHost, r.path)
 		}
+		if r.mode.IsDir() && !s.Own {
+			stores = append(stores, p.linkedFrom(r.path, s)...)
+		}
 		if r.path != s.Path && !policy.Within(r.path, "/dev") {
 			s.Path = r.path
 			stores = append(stores, s)
 		}
 	}
 	l.Stores = stores
+}
+
+// linkedFrom gives as stores what the links in a store's folder lead to. Dotfile
+// managers link file by file, into a repository that may be the workspace.
+func (p *Plan) linkedFrom(dir string, s policy.Store) (found []policy.Store) {
+	names, _ := os.ReadDir(dir) // what the caller cannot list, no cage can follow
+	for _, name := range names {
+		if name.Type() != os.ModeSymlink || !s.MayHold(name.Name()) {
+			continue
+		}
+		r := p.host.resolve(filepath.Join(dir, name.Name()))
+		if r.exists() && (r.mode.IsRegular() || r.mode.IsDir()) && !policy.Within(r.path, dir) && !p.tooWide(r.path) && !policy.Within(p.Layout.Cwd, r.path) {
+			p.secretsOnHost = append(p.secretsOnHost, r.path)
+			found = append(found, policy.Store{Path: r.path, Dir: r.mode.IsDir(), What: s.What})
+		}
+	}
+	return found
 }
 
 // otherAccountsStores gives the stores that exist in the homes above and below the

@@ -13,10 +13,10 @@ import (
 	"cagerun/policy"
 )
 
-// systemTrees hold programs and their data. They are plain binds, so that
-// reading them costs nothing extra.
+// systemTrees hold programs and their data. Where Landlock refuses the sockets in
+// them they are plain binds, so that reading them costs nothing extra.
 var systemTrees = []string{
-	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store",
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store", "/gnu/store",
 	"/var/lib/dpkg", "/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf", "/var/lib/ca-certificates", "/var/cache/fontconfig",
 }
 
@@ -61,15 +61,7 @@ func (p *Plan) addSystem() {
 	for _, dir := range systemTrees {
 		p.addTree(dir, system)
 	}
-	// Servers keep sockets in these too. Landlock can refuse those without the
-	// cost of an overlay, which /etc needs anyway for the files that it is given.
-	p.addTree("/etc", readOnly)
-	if LandlockHasSockets() {
-		p.addTree("/opt", system)
-	} else {
-		p.addTree("/opt", readOnly)
-		p.addTree("/usr/local", readOnly)
-	}
+	p.addTree("/etc", readOnly) // an overlay, for the files that it is given
 	for _, path := range systemConfigs {
 		p.scrub(path, policy.ScrubCredentials)
 	}

@@ -2,7 +2,6 @@ package rootfs
 
 import (
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -56,69 +55,6 @@ func (p *Plan) AddToolchains(env []string) {
 		}
 	}
 	p.addSearchPaths(env)
-}
-
-// addSearchPaths provides the other folders that the environment sends programs
-// to. Missing them, a program would seem to reach for the user's files.
-func (p *Plan) addSearchPaths(env []string) {
-	dirs := func(variable string) []string {
-		list, _ := policy.Getenv(env, variable)
-		return slices.DeleteFunc(filepath.SplitList(list), func(dir string) bool { return !filepath.IsAbs(dir) })
-	}
-	for _, dir := range slices.Concat(dirs("LD_LIBRARY_PATH"), dirs("PKG_CONFIG_PATH")) {
-		if r := p.host.resolve(dir); !p.shown(r.path) {
-			p.show(dir)
-			p.hideSecrets(r.path)
-		}
-	}
-	// These are as often whole projects as libraries, so their content takes a grant.
-	for _, dir := range dirs("PYTHONPATH") {
-		if r := p.host.resolve(dir); r.mode.IsDir() && !p.shown(r.path) {
-			p.addEmpty(r)
-		}
-	}
-	l := p.Layout
-	l.Moved = map[string]string{}
-	for _, tool := range []struct{ variable, path string }{{"XDG_CACHE_HOME", ".cache"}, {"CARGO_HOME", ".cargo"}} {
-		usual := filepath.Join(l.Home, tool.path)
-		if r := p.host.resolve(p.dirFrom(tool.variable, usual)); r.path != usual && !p.tooWide(r.path) && !policy.Within(l.Cwd, r.path) && p.addEmpty(r) {
-			l.Moved[r.path] = usual
-		}
-	}
-}
-
-func (p *Plan) addEmpty(r resolved) bool {
-	if p.steered(r) || !p.mayShow(r.path) {
-		return false
-	}
-	p.addLinks(r)
-	p.add(r.path, entry{kind: folder, dir: true})
-	p.Layout.Empty = append(p.Layout.Empty, r.path)
-	return true
-}
-
-// hideSecrets hides those at the top of a folder that is shown only because a
-// search path names it: it may be another project's root. It gives the listing.
-func (p *Plan) hideSecrets(dir string) []os.DirEntry {
-	if !p.shown(dir) {
-		return nil
-	}
-	names, _ := os.ReadDir(dir) // what cannot be listed here cannot be listed there
-	for _, name := range names {
-		secrecy := policy.SecrecyOf(filepath.Base(dir), name.Name())
-		if secrecy == policy.NotSecret && name.Name() != ".git" || name.Type() == fs.ModeSymlink {
-			continue
-		}
-		path := filepath.Join(dir, name.Name())
-		switch _, over, _ := p.mountOver(path); {
-		case over.kind != readOnly:
-		case secrecy == policy.Credentials:
-			p.scrub(path, policy.ScrubCredentials)
-		case secrecy != policy.MaybeKey || p.host.lstat(path).mode&0o111 == 0 && policy.HoldsKey(name.Name(), p.host.read(path)):
-			p.Deny(path)
-		}
-	}
-	return names
 }
 
 // scrubPrefix takes the credentials out of an installation's own settings.

@@ -87,10 +87,10 @@ func (b *builder) mountReadOnly(path string, e entry) error {
 	switch {
 	case err == nil:
 		return nil
-	case e.kind == readOnly: // such as a container's /etc
+	case nested && (e.kind == granted || !LandlockHasSockets()): // such as a container's /etc
+		return b.split(path, e.kind)
+	case e.kind != granted:
 		return b.attachClone(path, path, attrReadOnly, true)
-	case nested:
-		return b.split(path)
 	}
 	return fmt.Errorf("grant %q: %w", path, err)
 }
@@ -125,10 +125,10 @@ func (b *builder) overlayReadOnly(path string, idmap *os.File) error {
 }
 
 // split shows a folder with submounts entry by entry, each through its own overlay.
-func (b *builder) split(path string) error {
+func (b *builder) split(path string, k kind) error {
 	children, err := os.ReadDir(path)
 	if err != nil {
-		return fmt.Errorf("grant %q: %w", path, err)
+		return fmt.Errorf("show %q: %w", path, err)
 	}
 	frame := b.spare(store)
 	if err := b.mkdir(frame, 0); err != nil {
@@ -143,14 +143,16 @@ func (b *builder) split(path string) error {
 		if err != nil {
 			continue // it has just gone, or is not the caller's to see
 		}
-		e := entry{kind: granted, dir: info.IsDir()}
+		e := entry{kind: k, dir: info.IsDir()}
 		if info.Mode().Type() == fs.ModeSymlink {
 			target, _ := os.Readlink(name)
 			e = entry{kind: link, data: []byte(target)}
 		} else if !e.dir && !info.Mode().IsRegular() {
 			continue
+		} else if e.dir && !b.mayList(name, info.Mode(), k) {
+			e = entry{kind: folder, dir: true, mode: fs.ModeSticky} // and no permission at all
 		}
-		if err = b.create(filepath.Join(frame, child.Name()), e); err == nil && e.kind == granted {
+		if err = b.create(filepath.Join(frame, child.Name()), e); err == nil && e.kind == k {
 			err = b.mountReadOnly(name, e)
 		}
 		if err != nil {
@@ -158,6 +160,15 @@ func (b *builder) split(path string) error {
 		}
 	}
 	return nil
+}
+
+// mayList reports whether the cage's user may look into a folder. The top of an
+// overlay has its own mode, and root must not pass on what only root can reach.
+func (b *builder) mayList(dir string, mode fs.FileMode, k kind) bool {
+	if b.Idmap {
+		return k == granted || mode&0o005 == 0o005
+	}
+	return unix.Access(dir, unix.R_OK|unix.X_OK) == nil
 }
 
 // mountTree stages a tree. Where its layers cannot be mounted it takes a copy,

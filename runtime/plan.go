@@ -9,6 +9,7 @@ import (
 	"cagerun/receipt"
 	"cagerun/rootfs"
 	"cagerun/runtime/wire"
+	"cagerun/workspace"
 )
 
 // plan decides what the cage holds and what runs in it.
@@ -58,6 +59,15 @@ func (r *run) plan() (*rootfs.Plan, *wire.Program, error) {
 		return nil, nil, err
 	}
 	plan.AddToolchains(program.Env)
+	for _, warning := range plan.Warnings {
+		r.Warn(warning)
+	}
+	err = plan.WithholdSecrets(func(dir string) ([]string, []string, error) {
+		return workspace.SecretFiles(dir, r.StateDir, pol.AllowRead)
+	})
+	if err != nil {
+		return nil, nil, err
+	}
 	found := plan.Program(r.Command[0], program.Env)
 	program.Path = r.execPath(found)
 	switch named := plan.Unshown(r.typed()); {

@@ -112,11 +112,6 @@ func TestFoldersThatTheEnvironmentNamesAreNoFinding(t *testing.T) {
 			h.setenv("LD_LIBRARY_PATH", h.path("~/sdk/lib"))
 			h.sameAsNative("sh", "-c", `cat "$LD_LIBRARY_PATH/libsdk.so"`)
 		})
-		h.subtest(t, "modules", func(h *host) {
-			h.setenv("PYTHONPATH", h.path("~/taxes"))
-			h.python("import json").passed()
-			h.sh("cat ~/taxes/2026.pdf").blocked(policy.OutsideCage)
-		})
 		h.subtest(t, "cargo", func(h *host) {
 			h.write(h.Base+"/c/config.toml", "[registry]\ntoken = \""+canary+"\"\n")
 			h.setenv("CARGO_HOME", h.Base+"/c")

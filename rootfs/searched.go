@@ -1,0 +1,126 @@
+package rootfs
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cagerun/policy"
+)
+
+// addSearchPaths shows the other places that the environment sends programs to.
+// Missing them, a program would find another version, or seem to reach for the
+// user's files.
+func (p *Plan) addSearchPaths(env []string) {
+	for _, entry := range env {
+		variable, list, _ := strings.Cut(entry, "=")
+		if searched, ofProjects := policy.SearchPath(variable); searched {
+			for _, place := range filepath.SplitList(list) {
+				p.addSearched(variable, strings.TrimSuffix(place, "*"), ofProjects) // Java's lib/*
+			}
+		}
+	}
+	l := p.Layout
+	l.Moved = map[string]string{}
+	for _, tool := range []struct{ variable, path string }{{"XDG_CACHE_HOME", ".cache"}, {"CARGO_HOME", ".cargo"}} {
+		usual := filepath.Join(l.Home, tool.path)
+		if r := p.host.resolve(p.dirFrom(tool.variable, usual)); r.path != usual && !p.tooWide(r.path) && !policy.Within(l.Cwd, r.path) && p.addEmpty(r) {
+			l.Moved[r.path] = usual
+		}
+	}
+}
+
+func (p *Plan) addSearched(variable, place string, ofProjects bool) {
+	l := p.Layout
+	if !filepath.IsAbs(place) {
+		if p.entries[l.Workspace].kind != staged {
+			return
+		}
+		place = filepath.Join(l.Cwd, place)
+	}
+	r := p.host.resolve(place)
+	if !r.exists() || p.steered(r) || !p.mayShow(r.path) {
+		return
+	}
+	if p.shown(r.path) {
+		p.addLinks(r)
+		return
+	}
+	if p.tooWide(r.path) || policy.Within(l.Cwd, r.path) {
+		p.addEmpty(r)
+		p.Warnings = append(p.Warnings, fmt.Sprintf("%s names %s, which holds too much to be shown unasked; allow with: --allow-read %[2]s", variable, policy.Quote(r.path)))
+		return
+	}
+	p.show(place)
+	if p.hideSecrets(r.path); ofProjects && r.mode.IsDir() {
+		p.projects = append(p.projects, r.path)
+	}
+}
+
+func (p *Plan) addEmpty(r resolved) bool {
+	if p.steered(r) || !p.mayShow(r.path) {
+		return false
+	}
+	p.addLinks(r)
+	p.add(r.path, entry{kind: folder, dir: true})
+	p.Layout.Empty = append(p.Layout.Empty, r.path)
+	return true
+}
+
+// hideSecrets hides those at the top of a folder that is shown only because a
+// search path names it: it may be another project's root. It gives the listing.
+func (p *Plan) hideSecrets(dir string) []os.DirEntry {
+	if !p.shown(dir) {
+		return nil
+	}
+	names, _ := os.ReadDir(dir) // what cannot be listed here cannot be listed there
+	for _, name := range names {
+		secrecy := policy.SecrecyOf(filepath.Base(dir), name.Name())
+		if secrecy == policy.NotSecret && name.Name() != ".git" || name.Type() == fs.ModeSymlink {
+			continue
+		}
+		path := filepath.Join(dir, name.Name())
+		switch _, over, _ := p.mountOver(path); {
+		case over.kind != readOnly:
+		case secrecy == policy.Credentials:
+			p.scrub(path, policy.ScrubCredentials)
+		case secrecy != policy.MaybeKey || p.host.lstat(path).mode&0o111 == 0 && policy.HoldsKey(name.Name(), p.host.read(path)):
+			p.Deny(path)
+		}
+	}
+	return names
+}
+
+// WithholdSecrets treats the folders that may be other projects as the workspace
+// is treated: those that are granted to be read, and those on a search path of
+// modules. find lists a folder's secret files, and its settings with credentials.
+func (p *Plan) WithholdSecrets(find func(dir string) (secrets, credentials []string, err error)) error {
+	l := p.Layout
+	for _, dir := range p.projects {
+		// Granting a store, or a part of a staged tree, is asking for the secrets in it.
+		_, above, _ := p.mountOver(filepath.Dir(dir))
+		if above.kind == staged || p.entries[dir].kind == staged || !p.mayShow(dir) ||
+			slices.ContainsFunc(l.Stores, func(s policy.Store) bool { return policy.Within(dir, s.Path) }) {
+			continue
+		}
+		secrets, credentials, err := find(dir)
+		if err != nil {
+			return fmt.Errorf("search %q for secret files: %w", dir, err)
+		}
+		elsewhere := func(path string) bool {
+			_, over, _ := p.mountOver(path)
+			return over.kind != granted && over.kind != readOnly || !p.mayShow(path)
+		}
+		for _, path := range slices.DeleteFunc(secrets, elsewhere) {
+			p.entries[path] = entry{kind: cover}
+			l.Hide(path)
+		}
+		for _, path := range slices.DeleteFunc(credentials, elsewhere) {
+			p.scrub(path, policy.ScrubCredentials)
+		}
+	}
+	return nil
+}
