@@ -26,7 +26,7 @@ func (p Profile) directRules(rules []rule) []rule {
 	}
 	local := intIs(0, unix.AF_UNIX)
 	rules = slices.DeleteFunc(rules, func(r rule) bool {
-		return r.call == "socketpair" || r.call == "socket" && slices.Equal(r.when, local)
+		return strings.HasPrefix(r.call, "socket") && slices.Equal(r.when, local)
 	})
 	// A datagram names its destination in memory, in calls that are never trapped. SOCK_RAW is a datagram too.
 	const typeMask = 0xf

@@ -130,7 +130,8 @@ func (p Profile) witnessRules() []rule {
 // socketRules admit only the families that a network namespace confines: vsock
 // reaches the hypervisor from any namespace.
 func (p Profile) socketRules() []rule {
-	var rules []rule
+	// socketpair would load any family's module too, and gives sockets of TIPC.
+	rules := []rule{{"socketpair", libseccomp.ActAllow, intIs(0, unix.AF_UNIX)}}
 	for family := range uint64(unix.AF_MAX) {
 		action := fail(unix.EAFNOSUPPORT)
 		switch family {

@@ -83,6 +83,7 @@ func TestNoVariantLetsADangerousCallThrough(t *testing.T) {
 			"vsock, wide":          {unix.SYS_SOCKET, high | unix.AF_VSOCK},
 			"unshare":              {unix.SYS_UNSHARE, unix.CLONE_NEWUSER},
 			"a packet socket":      {unix.SYS_SOCKET, unix.AF_PACKET},
+			"a pair of TIPC":       {unix.SYS_SOCKETPAIR, unix.AF_TIPC, unix.SOCK_STREAM},
 			"a nested namespace":   {unix.SYS_CLONE, unix.CLONE_NEWUSER | uint64(unix.SIGCHLD)},
 			"a family of tomorrow": {unix.SYS_SOCKET, 200},
 		}

@@ -47,7 +47,7 @@ var allowed = []group{
 		sched_get_priority_max sched_get_priority_min sched_rr_get_interval getpriority setpriority ioprio_get ioprio_set
 		getrlimit setrlimit prlimit64 getrusage getcpu sysinfo uname getrandom`},
 	{"sockets, within the network namespace; sendmsg also hands the listener over",
-		`socketpair bind listen accept accept4 shutdown getsockname getpeername getsockopt setsockopt
+		`bind listen accept accept4 shutdown getsockname getpeername getsockopt setsockopt
 		sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg`},
 	{"System V and POSIX IPC, within the IPC namespace",
 		`shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
