@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/containerd/cgroups/v3/cgroup1"
 	stats1 "github.com/containerd/cgroups/v3/cgroup1/stats"
@@ -126,6 +127,7 @@ func (g *Group) create(c *cgroup, paths map[string]string, joinFile string) (err
 			return fmt.Errorf("open the cgroup %s: %w", mountPoint+dir, err)
 		}
 		c.join = append(c.join, fd)
+		_ = unix.Flock(fd, unix.LOCK_SH) // see sweep
 	}
 	resources := &cgroups.Resources{Memory: g.Memory, PidsLimit: &g.Pids, SkipDevices: true}
 	if c.tier == Cgroup2 || cgroups.PathExists(g.fs+c.dirs[0]+"/memory.memsw.limit_in_bytes") {
@@ -143,7 +145,37 @@ func (g *Group) create(c *cgroup, paths map[string]string, joinFile string) (err
 		return fmt.Errorf("set the cgroup's limits: %w", err)
 	}
 	g.cgroup = c
+	if g.scope == nil {
+		time.AfterFunc(sweepPause, func() {
+			for _, dir := range c.dirs {
+				go sweep(filepath.Dir(g.fs+dir), joinFile)
+			}
+		})
+	}
 	return nil
+}
+
+// sweepPause keeps the sweep out of start-up, and is far longer than a new leaf
+// goes without its lock.
+const sweepPause = 500 * time.Millisecond
+
+// sweep removes the leaves of runs that were killed and that no journal names any
+// more. A live run holds a lock on its own, and the kernel removes no full one.
+func sweep(parent, joinFile string) {
+	leaves, _ := names(parent) // the next run tries again
+	time.Sleep(sweepPause)
+	for _, name := range leaves {
+		if !strings.HasPrefix(name, "cagerun-CR-") || strings.Contains(name, ".") { // a scope is systemd's
+			continue
+		}
+		leaf := parent + "/" + name
+		if fd, err := unix.Open(leaf+"/"+joinFile, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+			if unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil {
+				_ = unix.Rmdir(leaf)
+			}
+			_ = unix.Close(fd)
+		}
+	}
 }
 
 func (c *cgroup) read() (Reading, error) {

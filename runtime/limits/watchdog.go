@@ -34,16 +34,15 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	if err != nil || r.OutOfPids {
 		return r, err
 	}
+	var tasks, private, shared int64
+	for i := range pids {
+		n := status(proc, &pids[i])
+		tasks, private, shared = tasks+n[0], private+(n[1]+n[2])<<10, shared+n[3]<<10
+	}
 	if began.Sub(w.searched) > searchEvery {
 		w.memfds, w.searched = memfdBytes(proc, pids), began
 	}
 	files += w.memfds
-
-	var tasks, private, shared int64
-	for _, pid := range pids {
-		n := fields(proc+"/"+pid+"/status", "Threads:", "RssAnon:", "VmSwap:", "RssShmem:")
-		tasks, private, shared = tasks+n[0], private+(n[1]+n[2])<<10, shared+n[3]<<10
-	}
 	used := private + max(shared, files)
 	if used > l.Memory {
 		used = proportional(proc, pids, files)
@@ -60,12 +59,31 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	return r, nil
 }
 
+// status gives a process's threads, and its private, swapped and shared kilobytes.
+// Once its first thread has ended, /proc shows its memory and descriptors only
+// under the others, so pid then becomes the folder of one of those.
+func status(proc string, pid *string) []int64 {
+	keys := []string{"Threads:", "RssAnon:", "VmSwap:", "RssShmem:", "VmSize:"}
+	n := fields(proc+"/"+*pid+"/status", keys...)
+	if n[0] > 1 && n[4] == 0 {
+		threads, _ := names(proc + "/" + *pid + "/task") // it may have ended
+		for _, thread := range threads {
+			dir := *pid + "/task/" + thread
+			if other := fields(proc+"/"+dir+"/status", keys...); other[4] > 0 {
+				*pid = dir
+				return other
+			}
+		}
+	}
+	return n
+}
+
 // proportional counts once the pages that forked processes share.
 func proportional(proc string, pids []string, files int64) int64 {
 	var private, shared int64
 	for _, pid := range pids {
 		n := fields(proc+"/"+pid+"/smaps_rollup", "Pss_Anon:", "SwapPss:", "Pss_Shmem:")
-		if n[0] == 0 { // it has made itself unreadable, or its first thread has ended
+		if n[0] == 0 { // it has made itself unreadable
 			n = fields(proc+"/"+pid+"/status", "RssAnon:", "VmSwap:", "RssShmem:")
 		}
 		private, shared = private+(n[0]+n[1])<<10, shared+n[2]<<10

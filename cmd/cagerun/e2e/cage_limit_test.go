@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"cagerun/policy"
@@ -64,6 +66,8 @@ func TestLimitEndsAMemoryHog(t *testing.T) {
 			"one process":    `data = b"x" * (200 << 20); time.sleep(100)`,
 			"many processes": `os.fork(); os.fork(); os.fork(); data = b"x" * (25 << 20); time.sleep(100)`,
 			"in a child":     `os.fork() and time.sleep(100); data = b"x" * (200 << 20); time.sleep(100)`,
+			"first thread gone": `import ctypes, threading; threading.Thread(target=lambda: (time.sleep(0.3), b"x" * (200 << 20), time.sleep(100))).start(); ` +
+				`ctypes.CDLL(None).pthread_exit(0)`,
 			"shared mapping": `m = mmap.mmap(-1, 200 << 20); [m.write(b"x" * (1 << 20)) for _ in range(200)]; time.sleep(100)`,
 			"unmapped memfd": `fd = os.memfd_create("hog"); [os.write(fd, b"x" * (1 << 20)) for _ in range(200)]; time.sleep(100)`,
 		} {
@@ -190,4 +194,31 @@ func (h *host) fifo(path string) string {
 	h.t.Helper()
 	h.must("mkfifo", h.path(path))
 	return h.path(path)
+}
+
+func TestLimitLeavesNoCgroupOfAForgottenRun(t *testing.T) {
+	each(t, rootOnly, func(t *testing.T, h *host) {
+		start := func() (*process, string) {
+			p := h.startPiped(h.caged("--", "python3", "-c", "import sys; print('ready', flush=True); sys.stdin.read()", h.marker()))
+			p.expect("ready")
+			for line := range strings.Lines(h.read("/proc/" + strconv.Itoa(h.commandPID("python3")) + "/cgroup")) {
+				if at := strings.Split(strings.TrimSpace(line), ":"); strings.HasPrefix(filepath.Base(at[2]), "cagerun-CR-") {
+					return p, filepath.Join("/sys/fs/cgroup", at[1], at[2])
+				}
+			}
+			t.Skip("needs cgroups that cagerun makes without systemd")
+			return nil, ""
+		}
+		killed, leaf := start()
+		killed.signal(syscall.SIGKILL)
+		killed.wait()
+		eventually(func() bool { return len(h.running()) == 0 })
+		h.setenv("XDG_STATE_HOME", h.mkdir("~/other-state"))
+		next, own := start()
+		if !eventually(func() bool { return !h.exists(leaf) }) || !h.exists(own) {
+			t.Errorf("want %s removed, and %s kept", leaf, own)
+		}
+		next.closeInput()
+		next.wait().passed()
+	})
 }
