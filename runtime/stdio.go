@@ -16,8 +16,9 @@ import (
 // stdio connects the command to the caller's streams. Only what leads nowhere
 // else is passed on as it is. A file could be reopened for writing through
 // /proc, a folder walked, a network socket reconnected and a terminal typed
-// into, so those get a pipe or a terminal of the cage's own. So does a pipe of
-// input: reopened, it would carry commands to a shell that reads it next.
+// into, so those get a pipe or a terminal of the cage's own. So does a pipe,
+// which /proc reopens either way: input would carry commands to a shell that reads
+// it next, and output would give up what other programs write there.
 type stdio struct {
 	id       identity
 	pts      int
@@ -54,8 +55,7 @@ func openStdio(id identity, pts int, req *Request, filterFor func(stream string)
 func (s *stdio) input(from io.Reader) error {
 	file, _ := from.(*os.File)
 	info, _ := file.Stat()
-	piped := info != nil && info.Mode().Type() == os.ModeNamedPipe
-	if !piped && s.passDirectly(file, false) {
+	if s.passDirectly(file, false) {
 		return nil
 	}
 	r, w, err := s.pipe()
@@ -63,7 +63,7 @@ func (s *stdio) input(from io.Reader) error {
 		return err
 	}
 	s.files = append(s.files, int(r.Fd()))
-	if piped {
+	if isPipe(info) {
 		s.lent = append(s.lent, r)
 		s.outputs.Go(func() {
 			defer w.Close()
@@ -105,9 +105,15 @@ func (s *stdio) output(to io.Writer, f filter) error {
 		return err
 	}
 	s.files, s.lent = append(s.files, int(w.Fd())), append(s.lent, w)
-	s.relay(to, r, f)
+	if info, _ := file.Stat(); isPipe(info) {
+		s.relay(sharedPipe{file}, whileRead{r, descriptor(file)}, f)
+	} else {
+		s.relay(to, r, f)
+	}
 	return nil
 }
+
+func isPipe(info os.FileInfo) bool { return info != nil && info.Mode().Type() == os.ModeNamedPipe }
 
 // relay copies until the command's side closes. If the caller's fails, closing
 // from gives the command the broken pipe that it would have had.
@@ -138,22 +144,19 @@ func (s *stdio) passDirectly(file *os.File, filtered bool) bool {
 	switch {
 	case term.IsTerminal(fd):
 		fd = int(s.terminal.slave.Fd())
-	case filtered || !s.harmless(fd):
+	case filtered || !harmless(fd):
 		return false
 	}
 	s.files = append(s.files, fd)
 	return true
 }
 
-func (s *stdio) harmless(fd int) bool {
+func harmless(fd int) bool {
 	var st unix.Stat_t
-	var fs unix.Statfs_t
-	if unix.Fstat(fd, &st) != nil || unix.Fstatfs(fd, &fs) != nil {
+	if unix.Fstat(fd, &st) != nil {
 		return false
 	}
 	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFIFO:
-		return fs.Type == unix.PIPEFS_MAGIC && s.share(fd) == nil
 	case unix.S_IFCHR:
 		return st.Rdev == unix.Mkdev(1, 3) // /dev/null
 	case unix.S_IFSOCK: // a connected Unix stream can never be connected again
@@ -165,20 +168,13 @@ func (s *stdio) harmless(fd int) bool {
 	return false
 }
 
-// share lets a cage that root started, and so another uid, reopen a pipe as
-// /dev/stdout. A pipe has no name, so its mode admits nobody else.
-func (s *stdio) share(pipe int) error {
-	if !s.id.root() {
-		return nil
-	}
-	return unix.Fchmod(pipe, 0o666)
-}
-
+// pipe makes one that even a cage that root started, and so another uid, can reopen
+// as /dev/stdout. A pipe has no name, so its mode admits nobody else.
 func (s *stdio) pipe() (r, w *os.File, err error) {
-	if r, w, err = os.Pipe(); err != nil {
-		return nil, nil, err
+	if r, w, err = os.Pipe(); err == nil && s.id.root() {
+		err = r.Chmod(0o666)
 	}
-	return r, w, s.share(descriptor(r))
+	return r, w, err
 }
 
 // handedOver closes the supervisor's copies of the command's ends.
