@@ -215,10 +215,17 @@ func (l *Layout) judgeChange(a Access) Ruling {
 		return Ruling{Note: ToolState}
 	case a.Op == Mkdir && filepath.Dir(a.Path) == filepath.Dir(a.Process): // a folder for plug-ins, beside the program
 		return Ruling{Note: ToolState}
-	case a.Op == Delete && !l.onHost(a.Path) && !l.inDecoy(a.Path):
+	case a.Op == Delete && !l.onHost(a.Path) && !l.inDecoy(a.Path), l.futile(a):
 		return Ruling{Note: Probe}
 	}
 	return Ruling{Rule: OutsideCage, Hint: l.hint(a)}
+}
+
+// futile reports a change that fails uncaged too, even for root, as test suites
+// make on purpose. A missing /app is no such case: the code expects it.
+func (l *Layout) futile(a Access) bool {
+	top, _, deeper := strings.Cut(a.Path[1:], "/")
+	return a.Op == Delete && a.Path == "/" || deeper && named(top, madeUpNames) && !l.onHost("/"+top)
 }
 
 // harmsData reports a change, in a place for state, to what another application
