@@ -26,10 +26,24 @@ func (s *site) caged(argv ...string) contender {
 // The order changes every round, because the kernel tears down one sandbox's
 // namespaces while the next one starts.
 func (b *bench) race(rounds int, contenders ...contender) []time.Duration {
-	order := rand.New(rand.NewPCG(1, 1))
+	return b.medians(rounds, rand.New(rand.NewPCG(1, 1)).Perm, contenders)
+}
+
+// relay is race for contenders that each need the one before.
+func (b *bench) relay(rounds int, contenders ...contender) []time.Duration {
+	return b.medians(rounds, func(n int) []int {
+		order := make([]int, n)
+		for i := range order {
+			order[i] = i
+		}
+		return order
+	}, contenders)
+}
+
+func (b *bench) medians(rounds int, order func(n int) []int, contenders []contender) []time.Duration {
 	times := make([][]time.Duration, len(contenders))
 	for range 1 + b.scale(rounds) {
-		for _, i := range order.Perm(len(contenders)) {
+		for _, i := range order(len(contenders)) {
 			times[i] = append(times[i], contenders[i]())
 		}
 	}

@@ -56,7 +56,7 @@ func (b *bench) site(id testenv.Identity) *site {
 }
 
 func (b *bench) searchPath() []string {
-	return []string{filepath.Join(b.dir, "bin"), "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"}
+	return []string{filepath.Join(b.dir, "bin"), "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", filepath.Dir(must(exec.LookPath("go")))}
 }
 
 // path resolves ~, and a relative path from the repository.

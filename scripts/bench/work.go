@@ -14,7 +14,7 @@ func init() { topics["work"] = work }
 // work times ordinary jobs caged and native, less the time that a cage takes to start.
 func work(b *bench) {
 	s := b.user()
-	compare := func(job string, rounds int, target float64, argv ...string) {
+	compare := func(s *site, job string, rounds int, target float64, argv ...string) {
 		if caged, native := s.run(append([]string{"cagerun", "--"}, argv...)...), s.run(argv...); caged != native {
 			failf("%s prints %.200q caged and %.200q native", job, caged, native)
 		}
@@ -24,11 +24,26 @@ func work(b *bench) {
 
 	sources, jobs := b.scale(32), strconv.Itoa(runtime.NumCPU())
 	s.writeCProject(sources)
-	compare(fmt.Sprintf("`make -j%s` of %d C files", jobs, sources), 15, 1.05, "sh", "-ec", "make -s -j"+jobs+"; ./program; make -s clean")
+	compare(s, fmt.Sprintf("`make -j%s` of %d C files", jobs, sources), 11, 1.05, "sh", "-ec", "make -s -j"+jobs+"; ./program; make -s clean")
 
 	files := systemFiles(b.scale(15_000))
 	s.write("files", strings.Join(files, "\x00"))
-	compare(fmt.Sprintf("`grep` over %d system files", len(files)), 30, 1.1, "sh", "-c", "xargs -0 grep -c include <files | cksum")
+	compare(s, fmt.Sprintf("`grep` over %d system files", len(files)), 30, 1.1, "sh", "-c", "xargs -0 grep -c include <files | cksum")
+
+	// Each script prints the same every time, and fails if a test does.
+	for _, suite := range []struct{ project, script string }{
+		{"go github.com/spf13/cobra v1.9.1", "go test -count=1 ./... >/dev/null"},
+		{"npm minimist 1.2.8 tape@5.9.0", "node_modules/.bin/tape 'test/*.js' >/dev/null"},
+		{"deb more-itertools 8.10.0", "python3 -m pytest tests >/dev/null"},
+	} {
+		project, source := b.user(), strings.Fields(suite.project)
+		tool("cp", "-a", tool(append([]string{"scripts/real-project"}, source...)...)+"/.", project.home)
+		check(project.Own(project.home))
+		project.work = project.path("~/src/app")
+		project.env = append(project.env, "PWD="+project.work)
+		project.run("sh", "-ec", "git init -q; git add .; git -c gc.auto=0 commit -qm Import; "+suite.script)
+		compare(project, fmt.Sprintf("the tests of %s %s", filepath.Base(source[1]), source[2]), 5, 1.05, "sh", "-c", suite.script)
+	}
 }
 
 func (s *site) writeCProject(sources int) {
