@@ -6,6 +6,8 @@ LDFLAGS := -s -w -X main.version=$(VERSION) -linkmode external -extldflags -stat
 GOBUILD := -tags $(TAGS) -trimpath -buildvcs=false
 PKG     ?= ./...
 PREFIX  ?= /usr/local
+# Only bash expands the tilde in PREFIX=~/.local.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
 # Tools and the VM image are large and slow to make, so all clones share them.
 export CAGERUN_DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cagerun-dev
@@ -57,7 +59,7 @@ test: build lint
 test-real: build
 	@scripts/setup real
 	cd cmd/cagerun/e2e && CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun \
-		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 30m -run 'TestRealProjects/$(value RUN)'
+		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 30m -run 'TestRealProjects/($(value RUN))'
 
 test-vm: build
 	@scripts/setup vm

@@ -35,14 +35,15 @@ func newSample(h *host) *sample {
 
 // cues are keyed by the start of a command line of the manual.
 var cues = map[string]cue{
-	"make demo": {before: (*sample).checkOut, instead: func(s *sample, line string) {
-		s.native("sh", "-c", line+" --assume-old=build").status(0).stderrHas("PASSED", "BLOCKED")
+	"make demo": {instead: func(s *sample, line string) { s.makeWithoutGo(line).stderrHas("PASSED", "BLOCKED") }},
+	"make install": {instead: func(s *sample, line string) {
+		s.makeWithoutGo(line)
+		s.must("~/.local/bin/cagerun", "version")
 	}},
 	"bin/cagerun -- python3 examples/clean.py":     {before: (*sample).checkOut},
 	"bin/cagerun -- python3 examples/steal_key.py": {before: (*sample).checkOut, status: 3},
 
 	"make build":                        {ranBy: "TestInstallFromAClone"},
-	"make install":                      {ranBy: "TestInstallFromAClone"},
 	"make && sudo make install":         {ranBy: "TestInstallFromAClone"},
 	"make test":                         {ranBy: "make test"},
 	"make bench":                        {ranBy: "make bench"},
@@ -163,12 +164,16 @@ var cues = map[string]cue{
 
 // checkOut makes the sample look like a built clone of cagerun.
 func (s *sample) checkOut() {
-	for _, file := range []string{"Makefile", "scripts/setup", "scripts/demo", "examples/clean.py", "examples/steal_key.py"} {
-		s.write(file, source(s.t, file))
+	if !s.exists("Makefile") {
+		packager(s.t, cloned(s.t), "sh", "-ec", `git archive HEAD | tar -C "$0" -x; install -D "$1" "$0/bin/cagerun"`, s.Work, s.Binary)
+		check(s.t, s.Own(s.Work))
 	}
-	if !s.exists("bin/cagerun") {
-		s.symlink(s.Binary, "bin/cagerun")
-	}
+}
+
+// makeWithoutGo runs a line of make on the binary under test. Under dash, it gets its ~ as typed.
+func (s *sample) makeWithoutGo(line string) *result {
+	s.checkOut()
+	return s.native("dash", "-c", line+" --assume-old=build").status(0)
 }
 
 // installAgents installs stand-ins. TestCodexCompletesATask runs a real one.

@@ -23,7 +23,7 @@ func packager(t testing.TB, dir string, argv ...string) string {
 }
 
 // cloned gives a git clone of the project's files as they are now, with nothing that git ignores.
-func cloned(t *testing.T) string {
+func cloned(t testing.TB) string {
 	t.Helper()
 	if _, err := os.Stat(checkout + "/Makefile"); err != nil {
 		t.Skip("needs the source, installed where the tests run")
