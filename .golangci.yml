@@ -67,7 +67,7 @@ linters:
       forbid:
         - pattern: ^(fmt\.Print(f|ln)?|print|println|log\.(Print|Fatal|Panic)(f|ln)?)$
           msg: only cmd prints, and stdout belongs to the caged command; return an error
-        - pattern: ^filepath\.(Abs|EvalSymlinks|Glob|Walk|WalkDir)$
+        - pattern: ^(filepath\.(Abs|EvalSymlinks|Glob|Walk|WalkDir)|fmt\.Scan.*|time\.(Now|Since|Until|Sleep|After.*|Tick|New.*|Load.*|Local))$
           msg: policy makes no system call; take the facts as arguments
         - pattern: ^http\.(Get|Head|Post|PostForm|DefaultClient|ListenAndServe)$
           msg: these have no timeout; build a client or server that has one
@@ -80,13 +80,12 @@ linters:
       rules:
         policy:
           files: ["**/policy/*.go", "!$test"]
-          deny:
-            - {pkg: cagerun/, desc: policy is the bottom layer}
-            - {pkg: os, desc: policy makes no system call}
-            - {pkg: syscall, desc: policy makes no system call}
-            - {pkg: golang.org/x/sys, desc: policy makes no system call}
-            - {pkg: net$, desc: "policy makes no system call; use net/netip"}
-            - {pkg: net/http, desc: policy makes no system call}
+          # It makes no system call, so it imports only what computes. The few
+          # functions of these that ask the kernel are banned above.
+          list-mode: strict
+          allow: [bytes$, cmp$, crypto/sha256$, embed$, encoding/, errors$, fmt$, io$, maps$, math$, net/netip$, net/url$, path$, path/filepath$,
+                  regexp$, slices$, strconv$, strings$, sync$, sync/atomic$, time$, unicode,
+                  github.com/docker/go-units$, go.yaml.in/yaml/v3$, golang.org/x/net/idna$]
         receipt:
           files: ["**/receipt/*.go", "!$test"]
           list-mode: lax

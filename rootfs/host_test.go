@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/policy"
 )
 
@@ -41,7 +42,7 @@ func TestPathsResolveAsInTheKernel(t *testing.T) {
 		if err != nil {
 			continue
 		}
-		want, _ := os.Readlink(FDPath(fd))
+		want, _ := os.Readlink(procfs.FD(fd))
 		must(t, unix.Close(fd))
 		if got := new(host).resolve(path); got.path != want || !got.exists() {
 			t.Fatalf("host: %s leads to %s, %v; want %s", path, got.path, got.err, want)

@@ -3,8 +3,9 @@ package rootfs
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
+
+	"cagerun/internal/procfs"
 
 	"golang.org/x/sys/unix"
 )
@@ -83,7 +84,7 @@ func mountOverlay(target string, lower []string, upper, work string) error {
 		if err != nil {
 			return fmt.Errorf("open layer %q: %w", layer, err)
 		}
-		opened, names = append(opened, fd), append(names, FDPath(fd))
+		opened, names = append(opened, fd), append(names, procfs.FD(fd))
 	}
 	if upper != "" {
 		options, names = fmt.Sprintf(options, names[0], names[1]), names[2:]
@@ -106,6 +107,3 @@ func mountOverlay(target string, lower []string, upper, work string) error {
 	}
 	return nil
 }
-
-// FDPath names what one of this process's descriptors refers to.
-func FDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

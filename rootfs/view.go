@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/policy"
 )
 
@@ -77,7 +78,7 @@ func (v *View) List(path string) []os.DirEntry {
 		return nil
 	}
 	defer unix.Close(fd)
-	entries, _ := os.ReadDir(FDPath(fd))
+	entries, _ := os.ReadDir(procfs.FD(fd))
 	return entries
 }
 

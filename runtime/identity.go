@@ -9,7 +9,7 @@ import (
 	"github.com/moby/sys/userns"
 	"golang.org/x/sys/unix"
 
-	"cagerun/rootfs"
+	"cagerun/internal/procfs"
 	"cagerun/runtime/enter"
 )
 
@@ -26,7 +26,7 @@ const unusedIDs = 0x7000_0000
 func (id identity) root() bool { return id.UID == 0 }
 
 // cgroupFS is a writable path to the host's cgroups.
-func (id identity) cgroupFS() string { return rootfs.FDPath(id.CgroupFS) }
+func (id identity) cgroupFS() string { return procfs.FD(id.CgroupFS) }
 
 // whoAmI fails if this process could not enter its namespaces.
 func whoAmI() (identity, error) {

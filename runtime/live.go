@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/rootfs"
@@ -235,7 +236,7 @@ func (l *live) shareFolder(path string, mode uint32) unix.Errno {
 	if unix.Fstat(dir, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR || int(st.Uid) != l.run.id.cageUID {
 		return unix.EPERM
 	}
-	return errnoOf(unix.Chmod(rootfs.FDPath(dir), mode))
+	return errnoOf(unix.Chmod(procfs.FD(dir), mode))
 }
 
 func errnoOf(err error) unix.Errno {

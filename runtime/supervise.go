@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/policy"
 	"cagerun/receipt"
-	"cagerun/rootfs"
 	"cagerun/runtime/wire"
 	"cagerun/seccomp"
 )
@@ -104,7 +104,7 @@ func (r *run) receive() {
 func (r *run) heard(m wire.Message) error {
 	switch {
 	case m.Kind == wire.Entered && len(m.Files) == 1:
-		r.proc = rootfs.FDPath(m.Files[0])
+		r.proc = procfs.FD(m.Files[0])
 		r.mounts, _ = os.Open(r.proc + "/1/ns/mnt") // else init takes them down as it dies
 	case m.Kind == wire.Stopped:
 		r.suspend()

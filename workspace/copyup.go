@@ -6,11 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/policy"
 	"cagerun/workspace/git"
 )
@@ -285,10 +285,8 @@ func moveDir(from, to place) error {
 // dressOpen sets mode and time by descriptor: by name, the command could swap in a link.
 func dressOpen(fd int, like *node) error {
 	times := [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(like.Mtime)}
-	return errors.Join(unix.Fchmod(fd, like.Mode&^unix.S_IFMT), unix.UtimesNanoAt(unix.AT_FDCWD, descriptorPath(fd), times[:], 0))
+	return errors.Join(unix.Fchmod(fd, like.Mode&^unix.S_IFMT), unix.UtimesNanoAt(unix.AT_FDCWD, procfs.FD(fd), times[:], 0))
 }
-
-func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // cloneLive copies a file or a link of an overlay.
 func cloneLive(from, to place) error {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 
+	"cagerun/internal/procfs"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -48,7 +50,7 @@ func newInotify() (*inotify, error) {
 
 // add watches the open folder dir, which lies at path, for more events.
 func (w *inotify) add(dir int, path string, mask uint32) error {
-	wd, err := unix.InotifyAddWatch(w.fd, descriptorPath(dir), mask|unix.IN_MASK_ADD|unix.IN_EXCL_UNLINK)
+	wd, err := unix.InotifyAddWatch(w.fd, procfs.FD(dir), mask|unix.IN_MASK_ADD|unix.IN_EXCL_UNLINK)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if errors.Is(err, unix.ENOSPC) {

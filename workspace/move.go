@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"cagerun/internal/procfs"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -341,7 +343,7 @@ func fill(dst *os.File, src place) error {
 }
 
 func linkOpen(f *os.File, p place) error {
-	return p.wrap("create", unix.Linkat(unix.AT_FDCWD, descriptorPath(int(f.Fd())), p.dir, p.name, unix.AT_SYMLINK_FOLLOW))
+	return p.wrap("create", unix.Linkat(unix.AT_FDCWD, procfs.FD(int(f.Fd())), p.dir, p.name, unix.AT_SYMLINK_FOLLOW))
 }
 
 // viaTemp makes a durable copy beside p, and hands it to install. Where it can,

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 
+	"cagerun/internal/procfs"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -76,7 +78,7 @@ func (p place) shortPath() string {
 	if path := p.parent + "/" + p.name; len(path) < unix.PathMax {
 		return path
 	}
-	return descriptorPath(p.dir) + "/" + p.name
+	return procfs.FD(p.dir) + "/" + p.name
 }
 
 // maxAttribute is the kernel's XATTR_SIZE_MAX and XATTR_LIST_MAX.

@@ -3,11 +3,11 @@ package pid1
 import (
 	"encoding/binary"
 	"errors"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/runtime/wire"
 )
 
@@ -76,7 +76,7 @@ func connect(socket int, address []byte, path string, ownDevice uint64) error {
 		if at.Mnt_id != root.Mnt_id && unix.Mkdev(at.Dev_major, at.Dev_minor) != ownDevice {
 			return unix.EACCES
 		}
-		address = append(address[:2], "/proc/self/fd/"+strconv.Itoa(peer)...)
+		address = append(address[:2], procfs.FD(peer)...)
 	}
 	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(socket), uintptr(unsafe.Pointer(unsafe.SliceData(address))), uintptr(len(address))); errno != 0 {
 		return errno
