@@ -53,7 +53,7 @@ lint:
 # -count=1: Go's test cache sees neither the binary nor the machine.
 test: build lint
 	@scripts/setup test
-	CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun go run $(GOBUILD) ./scripts/tally \
+	PATH="$$PATH:$$CAGERUN_DEV_CACHE/ci-tools/bin" CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun go run $(GOBUILD) ./scripts/tally \
 		go test $(GOBUILD) -json -count=1 -vet=off -timeout 30m $(if $(RUN),-run '$(value RUN)') $(PKG)
 
 test-real: build

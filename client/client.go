@@ -6,13 +6,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -87,7 +85,8 @@ func (c *Client) call(ctx context.Context, dir string, subcommand, args []string
 		cmd.Path, cmd.Err = filepath.Abs(cmd.Path)
 	}
 	message := &tail{also: streams.Stderr}
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, c.Environ, streams.Stdin, streams.Stdout, message
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, c.Environ, streams.Stdout, message
+	inputErr := feed(cmd, streams.Stdin)
 	if sameWriter(streams.Stdout, streams.Stderr) {
 		cmd.Stdout = message // one pipe, so that the writer has one caller
 	}
@@ -105,32 +104,12 @@ func (c *Client) call(ctx context.Context, dir string, subcommand, args []string
 	if len(data) == 0 {
 		return nil, cmp.Or[error](ctx.Err(), &Error{cmd.ProcessState.ExitCode(), string(bytes.TrimSpace(message.last))})
 	}
-	r := new(receipt.Receipt)
-	if err := json.Unmarshal(data, r); err != nil {
+	r, err := receipt.Decode(data)
+	if err != nil {
 		return nil, fmt.Errorf("read the receipt: %w", err)
 	}
 	if _, own := errors.AsType[*exec.ExitError](runErr); own || errors.Is(runErr, exec.ErrWaitDelay) {
 		runErr = nil
 	}
-	return r, cmp.Or(ctx.Err(), runErr)
-}
-
-func sameWriter(a, b io.Writer) bool {
-	return a != nil && reflect.ValueOf(a).Comparable() && a == b
-}
-
-// A tail passes a stream on, and keeps its end.
-type tail struct {
-	also io.Writer
-	last []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	const keep = 4096
-	t.last = append(t.last, p[max(0, len(p)-keep):]...)
-	t.last = t.last[max(0, len(t.last)-keep):]
-	if t.also == nil {
-		return len(p), nil
-	}
-	return t.also.Write(p)
+	return r, cmp.Or(ctx.Err(), runErr, inputErr())
 }

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"cagerun/client"
@@ -100,13 +103,32 @@ func TestBadScopeIsAnError(t *testing.T) {
 func TestCancellingEndsTheCommand(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	out, in := io.Pipe()
+	silent, _ := io.Pipe()
 	go func() {
 		_, _ = out.Read(make([]byte, 1)) // it has started
 		cancel()
 	}()
-	r, err := new(client.Client).Run(ctx, client.Scope{Commands: []string{"sleep"}}, client.Command{Args: []string{"sh", "-c", "echo; exec sleep 600"}, Stdout: in})
+	r, err := new(client.Client).Run(ctx, client.Scope{Commands: []string{"sleep"}}, client.Command{Args: []string{"sh", "-c", "echo; exec sleep 600"}, Stdin: silent, Stdout: in})
 	if !errors.Is(err, context.Canceled) || r == nil || r.Exit.Reason != receipt.Signalled {
 		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func TestBrokenInputIsAnError(t *testing.T) {
+	r, err := new(client.Client).Run(t.Context(), client.Scope{}, client.Command{Args: []string{"cat"}, Stdin: iotest.ErrReader(io.ErrNoProgress)})
+	if r == nil || !errors.Is(err, io.ErrNoProgress) {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+// A program that keeps receipts as evidence needs their signed form.
+func TestReceiptCanBeSavedAndVerified(t *testing.T) {
+	r, err := new(client.Client).Run(t.Context(), client.Scope{}, client.Command{Args: []string{"true"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if out, err := exec.Command("cagerun", "verify", write(t, "kept.json", string(r.JSON()))).CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, out)
 	}
 }
 
@@ -119,15 +141,31 @@ func TestThroughTheService(t *testing.T) {
 		t.Fatalf("it ran with no service: %+v", r)
 	}
 
-	server := exec.CommandContext(t.Context(), "cagerun", "serve", "--warm=0", "--listen", socket)
+	server := exec.Command("cagerun", "serve", "--warm=1", "--listen", socket)
 	announced, err := server.StdoutPipe()
 	if err := errors.Join(err, server.Start()); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = server.Wait() }) // the end of the test kills it
+	t.Cleanup(func() { _, _ = server.Process.Signal(os.Interrupt), server.Wait() })
 	_, _ = announced.Read(make([]byte, 1))
-	if r, err := cages.Run(t.Context(), client.Scope{}, echo); err != nil || r.Stamp != policy.Passed || out.String() != "hello\n" {
-		t.Errorf("got %+v, %v, %q", r, err, &out)
+	local := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }}}
+	warmRuns := func() bool {
+		response, err := local.Get("http://localhost/metrics")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer response.Body.Close()
+		metrics, _ := io.ReadAll(response.Body)
+		return bytes.Contains(metrics, []byte("\ncagerun_warm_runs_total ")) && !bytes.Contains(metrics, []byte("warm_runs_total 0"))
+	}
+	for tries := 0; !warmRuns(); tries++ {
+		out.Reset()
+		if r, err := cages.Run(t.Context(), client.Scope{}, echo); err != nil || r.Stamp != policy.Passed || out.String() != "hello\n" || tries == 200 {
+			t.Fatalf("run %d: got %+v, %v, %q", tries, r, err, &out)
+		}
+	}
+	if r, err := cages.Vet(t.Context(), "shell", "cat ~/.ssh/id_ed25519"); err != nil || r.Rule != policy.SecretPathRead {
+		t.Errorf("got %+v, %v", r, err)
 	}
 }
 

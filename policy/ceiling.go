@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -19,6 +20,8 @@ type Ceiling struct {
 	most  Policy
 	named map[string]bool
 	allow []Destination
+	// bounds are its settings as they were written.
+	bounds []string
 }
 
 // ParseCeiling reads CeilingFile. Its errors name the line.
@@ -46,13 +49,44 @@ func ParseCeiling(data []byte) (*Ceiling, error) {
 		if err := s.assign(setting, f); err != nil {
 			return nil, err
 		}
+		var values []string
 		for _, a := range s.values {
+			values = append(values, a.value)
 			if err := errors.Join(setting.Set(&c.most, a.value), c.add(name, a.value)); err != nil {
 				return nil, errorAt(f.key, "%s: %q: %w", f.key.Value, a.value, err)
 			}
 		}
+		c.bounds = append(c.bounds, name+": "+cmp.Or(strings.Join(values, ", "), "none"))
 	}
 	return c, nil
+}
+
+// String lists what the ceiling bounds.
+func (c *Ceiling) String() string { return cmp.Or(strings.Join(c.bounds, "; "), "nothing") }
+
+// Hint gives the flag that would double a limit which a run has met, as far as the
+// ceiling lets it; "" if that is no further. limit is in the policy's own unit.
+func (c *Ceiling) Hint(rule Rule, limit int64) string {
+	var most Policy
+	if c != nil {
+		most = c.most
+	}
+	flag, top, show := "--disk ", most.Disk, func(n int64) string { return strconv.FormatInt(n>>20, 10) + "m" }
+	switch rule { //nolint:exhaustive // the others are not limits of the cage
+	case TimeLimit:
+		flag, top, show = "--timeout ", int64(most.Timeout), func(n int64) string { return time.Duration(n).String() }
+	case MemoryLimit:
+		flag, top = "--memory ", most.Memory
+	case ProcessLimit:
+		flag, top, show = "--pids ", most.Pids, func(n int64) string { return strconv.FormatInt(n, 10) }
+	}
+	if top == 0 {
+		top = 2 * limit
+	}
+	if top <= limit {
+		return ""
+	}
+	return flag + show(min(2*limit, top))
 }
 
 // add checks one value of a list, and keeps what a Policy has no place for.
@@ -116,7 +150,7 @@ func (c *Ceiling) Admit(p, fallback *Policy, resolve func(string) string) error 
 		lower("timeout", &p.Timeout, preset.Timeout, fallback.Timeout, most.Timeout, time.Duration.String),
 		lower("memory", &p.Memory, preset.Memory, fallback.Memory, most.Memory, Size),
 		lower("disk", &p.Disk, 0, fallback.Disk, most.Disk, Size),
-		lower("pids", &p.Pids, 0, fallback.Pids, most.Pids, func(n int64) string { return strconv.FormatInt(n, 10) }),
+		lower("pids", &p.Pids, preset.Pids, fallback.Pids, most.Pids, func(n int64) string { return strconv.FormatInt(n, 10) }),
 		lower("cpus", &p.CPUs, 0, fallback.CPUs, most.CPUs, func(n float64) string { return fmt.Sprint(n) }),
 	}
 	if c.named["live"] && p.Live && !most.Live {

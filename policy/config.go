@@ -201,7 +201,7 @@ func (c *Config) Policy(profile string) (Policy, error) {
 	p := Policy{Profile: profile}
 	if base == SnippetProfile {
 		// The name selects the stricter stamps, so an extension keeps it.
-		p = Policy{Profile: SnippetProfile, Timeout: 5 * time.Second, Memory: 256 << 20}
+		p = Policy{Profile: SnippetProfile, Timeout: 5 * time.Second, Memory: 256 << 20, Pids: 512}
 	} else {
 		sections = slices.Insert(sections, 0, c.defaults)
 	}

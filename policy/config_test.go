@@ -39,8 +39,8 @@ func TestConfigProfiles(t *testing.T) {
 				Profile: "web", AllowRead: []string{"/home/ada/data", "/conf/shared"}, Allow: []string{"npm"}, Secrets: []string{"TOKEN"},
 				Memory: 512 << 20, Timeout: 90 * time.Second,
 			},
-			"snippet": {Profile: "snippet", Timeout: 5 * time.Second, Memory: 256 << 20},
-			"long":    {Profile: "snippet", Timeout: time.Minute, Memory: 256 << 20},
+			"snippet": {Profile: "snippet", Timeout: 5 * time.Second, Memory: 256 << 20, Pids: 512},
+			"long":    {Profile: "snippet", Timeout: time.Minute, Memory: 256 << 20, Pids: 512},
 		} {
 			if got, err := c.Policy(name); err != nil || !reflect.DeepEqual(got, want) {
 				t.Errorf("%q: got %+v, %v", name, got, err)

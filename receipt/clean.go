@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -65,7 +66,26 @@ func (r *Receipt) clean(x *Redactor) {
 		r.ModelExplanation = new(*r.ModelExplanation)
 		c.text("model_explanation", &r.ModelExplanation.Model, &r.ModelExplanation.Text)
 	}
+	c.digests(r)
 	r.Redacted = c.redacted
+}
+
+// digests leaves no hash of what was redacted or hidden: whoever reads the
+// receipt could try guesses at a password against it.
+func (c *cleaner) digests(r *Receipt) {
+	if r.Kind == KindCheck {
+		sum := sha256.Sum256([]byte(Original(r.Source)))
+		r.SourceSHA256 = hex.EncodeToString(sum[:])
+	}
+	if slices.Contains(c.redacted, "policy") {
+		r.Policy.SHA256 = r.Policy.Settings.Digest()
+	}
+	for i, n := range r.Changes {
+		if n.Rule != nil && *n.Rule == policy.Secrets && (n.Before != nil || n.After != nil) {
+			r.Changes[i].Before, r.Changes[i].After = nil, nil
+			c.lost("changes")
+		}
+	}
 }
 
 // texts and lists give all the free text of a policy.
@@ -104,10 +124,16 @@ func (c *cleaner) args(field string, args *[]string) {
 }
 
 func (c *cleaner) set(field string, text *string, safe string) {
-	if safe != *text && !slices.Contains(c.redacted, field) {
-		c.redacted = append(c.redacted, field)
+	if safe != *text {
+		c.lost(field)
 	}
 	*text = escape(safe)
+}
+
+func (c *cleaner) lost(field string) {
+	if !slices.Contains(c.redacted, field) {
+		c.redacted = append(c.redacted, field)
+	}
 }
 
 const escapeMark = string(utf8.RuneError)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"math/rand/v2"
 	"net/url"
 	"os"
@@ -167,6 +168,26 @@ func TestNoFieldKeepsASecret(t *testing.T) {
 	}
 	if r.Command[0] != "x "+Mark || shared.Command[0] != "x "+secret || shared.Processes[0].Argv[0] != "x "+secret {
 		t.Errorf("the receipt has %q, its caller %q and %v", r.Command, shared.Command, shared.Processes)
+	}
+}
+
+func TestNoDigestConfirmsAGuess(t *testing.T) {
+	l, _ := filled(t, 0)
+	digests := func(secret string) []string {
+		r := sample(KindCheck)
+		r.Language, r.Source, r.Policy.Settings.Allow = "python", "password = '"+secret+"'\n", []string{"GET https://a.example.test/" + secret}
+		r.SourceSHA256, r.Policy.SHA256 = secret, r.Policy.Settings.Digest()
+		r.Changes = []Change{{Path: ".env", Rule: new(policy.Secrets), Before: &secret, After: &secret}, {Path: "a", After: new("kept")}}
+		check(t, l.Append(r, []string{secret}))
+		return []string{r.SourceSHA256, r.Policy.SHA256, string(must(json.Marshal(r.Changes)))}
+	}
+	if a, b := digests("made-up-one"), digests("made-up-two"); !slices.Equal(a, b) || !strings.Contains(a[2], "kept") {
+		t.Errorf("two secrets give %q and %q", a, b)
+	}
+	r := sample(KindCheck)
+	r.Source = "abc"
+	if check(t, l.Append(r, nil)); !strings.HasPrefix(r.SourceSHA256, "ba7816bf8f01cfea") {
+		t.Errorf("with no secret, the source's digest is %s", r.SourceSHA256)
 	}
 }
 

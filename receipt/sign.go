@@ -37,7 +37,7 @@ func (r *Receipt) sign(key *signingKey) ([]byte, error) {
 // release. It is nil until the receipt has been appended.
 func (r *Receipt) JSON() json.RawMessage { return r.signed }
 
-// Decode undoes JSON. It checks nothing: give it only what a trusted process sent.
+// Decode reads a receipt as it was signed or saved. It checks nothing: give it only what a trusted process sent.
 func Decode(line []byte) (*Receipt, error) {
 	r := &Receipt{signed: line}
 	return r, json.Unmarshal(line, r)

@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -25,7 +24,6 @@ import (
 const (
 	// snippetFile bounds each file that a snippet writes.
 	snippetFile = 1 << 20
-	snippetPids = 512
 	// maxSearched bounds how much of a snippet's files is searched for decoys.
 	maxSearched = 32 << 20
 	hookDir     = "/run/cagerun/hook"
@@ -85,7 +83,7 @@ func CheckLater(ctx context.Context, req *Request, language snippet.Language, mo
 		req.Env = append(req.Env, name+"="+value)
 	}
 	// One byte of slack tells a file that hit the limit from one that just fits.
-	req.Policy.Pids, req.FileSize, req.NeverApply = cmp.Or(req.Policy.Pids, snippetPids), snippetFile+1, true
+	req.FileSize, req.NeverApply = snippetFile+1, true
 
 	running, stop := context.WithCancel(ctx)
 	defer stop()

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/rootfs"
 )
@@ -72,6 +73,7 @@ func Doctor(ctx context.Context, req *Request) *Checkup {
 	}
 	c.add("landlock", noLandlock, Weaker, "--allow-command can be enforced", "add landlock to the kernel's lsm= boot parameter")
 	c.add("network", r.network.attach(), Weaker, "the filtering network can be linked", "cages get no network; load the modules: sudo modprobe -a veth nf_tables")
+	c.checkCeiling()
 	return c
 }
 
@@ -81,6 +83,16 @@ func (c *Checkup) add(name string, problem error, grade Health, fine, remedy str
 		d = Diagnosis{name, grade, problem.Error(), remedy}
 	}
 	c.Checks = append(c.Checks, d)
+}
+
+func (c *Checkup) checkCeiling() {
+	most, err := readCeiling()
+	detail := "there is no " + policy.CeilingFile
+	if most.Ceiling != nil {
+		detail = policy.CeilingFile + " bounds " + most.String()
+	}
+	c.OK = c.OK && err == nil
+	c.add("ceiling", err, Broken, detail, "have the administrator mend that file, and let every user read it")
 }
 
 func (c *Checkup) checkKernel() {

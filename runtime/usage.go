@@ -67,19 +67,18 @@ func (r *run) checkDisk() {
 	}
 }
 
-// limitFinding words a limit, with the flag that would double it.
+// limitFinding words a limit, with the flag that would raise it.
 func (r *run) limitFinding(rule policy.Rule) policy.Finding {
-	mebibytes := func(n int64) string { return strconv.FormatInt(n>>20, 10) + "m" }
-	f := policy.Finding{Rule: rule, Target: policy.Size(r.limits.Disk), Hint: "--disk " + mebibytes(2*r.limits.Disk)}
+	limit, target := r.limits.Disk, policy.Size(r.limits.Disk)
 	switch rule { //nolint:exhaustive // the others are not limits of the cage
 	case policy.TimeLimit:
-		f.Target, f.Hint = r.Policy.Timeout.String(), "--timeout "+(2*r.Policy.Timeout).String()
+		limit, target = int64(r.Policy.Timeout), r.Policy.Timeout.String()
 	case policy.MemoryLimit:
-		f.Target, f.Hint = policy.Size(r.limits.Memory), "--memory "+mebibytes(2*r.limits.Memory)
+		limit, target = r.limits.Memory, policy.Size(r.limits.Memory)
 	case policy.ProcessLimit:
-		f.Target, f.Hint = strconv.FormatInt(r.limits.Pids, 10), "--pids "+strconv.FormatInt(2*r.limits.Pids, 10)
+		limit, target = r.limits.Pids, strconv.FormatInt(r.limits.Pids, 10)
 	}
-	return f
+	return policy.Finding{Rule: rule, Target: target, Hint: r.ceiling.Hint(rule, limit)}
 }
 
 // hitLimit ends the run at the first limit that it meets.

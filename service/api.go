@@ -12,6 +12,7 @@ import (
 
 	"cagerun/policy"
 	"cagerun/receipt"
+	"cagerun/runtime"
 	"cagerun/snippet"
 )
 
@@ -93,15 +94,6 @@ func (s *Server) order(r *http.Request, d *design, t *task) (a *answer, err erro
 	return a, err
 }
 
-// job is order for a command of cagerun's.
-func (s *Server) job(ctx context.Context, args ...string) (e *ending, err error) {
-	err = s.queue.inTurn(ctx, time.After(maxWait), func() error {
-		e, err = s.command(args...)
-		return err
-	})
-	return e, err
-}
-
 // approve leaves the decision to `cagerun approve`, which checks the stored
 // receipt's signature and applies any waiting changes.
 func (s *Server) approve(w http.ResponseWriter, r *http.Request) error {
@@ -119,14 +111,17 @@ func (s *Server) approve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	o, err := s.job(r.Context(), "approve", "--json", stored.ID)
-	const statusBlocked, statusHeld = 3, 5
+	var o *ending
+	err = s.queue.inTurn(r.Context(), time.After(maxWait), func() error {
+		o, err = s.command("approve", "--json", stored.ID)
+		return err
+	})
 	switch {
 	case err != nil:
 		return err
-	case o.status == statusBlocked:
+	case o.status == runtime.StatusBlocked:
 		return refuse(http.StatusForbidden, "%s", o.message())
-	case o.status == statusHeld:
+	case o.status == runtime.StatusHeld:
 		return refuse(http.StatusConflict, "%s", o.message())
 	case o.status != 0:
 		return o.failure()
@@ -159,7 +154,9 @@ func (s *Server) showReceipt(w http.ResponseWriter, r *http.Request) error {
 	if approval, err := s.Log.Approval(stored.ID); err == nil {
 		w.Header().Set("Cagerun-Approval", approval.ID)
 	}
-	if s.waiting(r.Context(), stored) {
+	if waiting, err := s.waiting(stored); err != nil {
+		return err
+	} else if waiting {
 		w.Header().Set("Cagerun-Waiting", "true")
 	}
 	return reply(w, http.StatusOK, stored.JSON())
@@ -167,13 +164,20 @@ func (s *Server) showReceipt(w http.ResponseWriter, r *http.Request) error {
 
 // waiting reports whether a run has changes to approve. Its receipt does not
 // say: they may have been approved or discarded since.
-func (s *Server) waiting(ctx context.Context, stored *receipt.Receipt) bool {
+// It takes no turn among the jobs, which may last for hours.
+func (s *Server) waiting(stored *receipt.Receipt) (bool, error) {
 	if !slices.ContainsFunc(stored.Changes, func(c receipt.Change) bool { return c.Outcome == receipt.Held }) {
-		return false
+		return false, nil
+	}
+	e, err := s.command(JobCommand, "waiting", stored.ID)
+	if err != nil {
+		return false, err
 	}
 	var count int
-	o, err := s.job(ctx, JobCommand, "waiting", stored.ID)
-	return err == nil && json.Unmarshal([]byte(o.stdout), &count) == nil && count > 0
+	if json.Unmarshal([]byte(e.stdout), &count) != nil {
+		return false, e.failure()
+	}
+	return count > 0, nil
 }
 
 func (s *Server) listReceipts(w http.ResponseWriter, r *http.Request) error {

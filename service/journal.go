@@ -15,7 +15,7 @@ import (
 func (s *Server) record(m wire.Message) {
 	id, kind, stamp, rule := m.Text(0), m.Text(1), m.Text(2), m.Text(3)
 	s.metrics.stamped(receipt.Kind(kind), policy.Stamp(stamp))
-	if !s.Journal {
+	if !s.journalled {
 		return
 	}
 	priority := journal.PriInfo

@@ -110,7 +110,8 @@ func (t *tools) receiptTool(_ context.Context, _ *mcp.CallToolRequest, in receip
 	if err != nil || !strings.EqualFold(r.ID, id) {
 		return nil, nil, fmt.Errorf("no receipt with a good signature has the whole id %.100q", id)
 	}
-	return nil, r.JSON(), nil
+	// The SDK sorts the keys of what it encodes, after which no signature fits.
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: string(r.JSON())}}}, r.JSON(), nil
 }
 
 // call performs a task in its turn.

@@ -52,12 +52,12 @@ type Config struct {
 	Version      string
 	// Warm is how many cages of each design wait, ready built.
 	Warm int
-	// Journal sends systemd's journal an entry for each receipt.
-	Journal bool
-	// Reload asks for a reload each time that it yields.
-	Reload <-chan os.Signal
 	// Warn prints one line for whoever runs the service.
 	Warn func(string)
+
+	// Under systemd, each receipt gets a journal entry, and a hangup asks for a reload.
+	journalled bool
+	hangups    chan os.Signal
 }
 
 // A Server answers the API on any number of listeners.
@@ -110,7 +110,7 @@ func (s *Server) Serve(ctx context.Context, listeners []net.Listener, ready func
 	for err == nil && ctx.Err() == nil {
 		select {
 		case err = <-broken:
-		case <-s.Reload:
+		case <-s.hangups:
 			s.reload(ctx)
 		case <-ctx.Done():
 		}
@@ -130,7 +130,7 @@ func (s *Server) examineHost() error {
 	if json.Unmarshal([]byte(o.stdout), &checkup) != nil {
 		return o.failure()
 	}
-	if !checkup.OK {
+	if checkup.Tier == (receipt.Tier{}) { // a bad ceiling is each job's to report, and can be mended meanwhile
 		return errors.New("no cage can be built here; 'cagerun doctor' says why, and what to do")
 	}
 	s.tier.Store(&checkup.Tier)

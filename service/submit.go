@@ -19,6 +19,7 @@ import (
 	"golang.org/x/term"
 
 	"cagerun/receipt"
+	"cagerun/rootfs"
 	"cagerun/runtime"
 	"cagerun/runtime/wire"
 	"cagerun/snippet"
@@ -139,14 +140,11 @@ func (a *answer) result() (*runtime.Result, error) {
 
 // awaitTurn gives a connection on which the service waits for the job.
 func awaitTurn(path string) (*os.File, error) {
-	// The environment is about to go there, secrets and all.
-	var st unix.Stat_t
-	if unix.Stat(path, &st) == nil && int(st.Uid) != os.Geteuid() {
-		return nil, fmt.Errorf("%s is another user's socket, and only that user may use it", path)
-	}
-	conn, err := net.Dial("unix", path)
-	if err != nil {
-		return nil, fmt.Errorf("reach the service: %w; have it started with 'systemctl enable --now cagerun@USER.socket', or set CAGERUN_SOCKET", err)
+	conn, err := dialOwn(path)
+	if errors.Is(err, errForeign) {
+		return nil, fmt.Errorf("%s is %w", path, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("reach the service at %s: %w; have it started with 'systemctl enable --now cagerun@USER.socket', or set CAGERUN_SOCKET", path, err)
 	}
 	socket, err := detach(conn)
 	if err != nil {
@@ -156,6 +154,24 @@ func awaitTurn(path string) (*os.File, error) {
 		return nil, errors.Join(err, socket.Close())
 	}
 	return socket, nil
+}
+
+var errForeign = errors.New("another user's socket, and only that user may use it")
+
+// dialOwn connects to the very file whose owner it has checked: the environment is about
+// to go there, secrets and all. The peer's credentials would only be systemd's.
+func dialOwn(path string) (net.Conn, error) {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	var st unix.Stat_t
+	if unix.Fstat(fd, &st) != nil || int(st.Uid) != os.Geteuid() {
+		return nil, errForeign
+	}
+	conn, err := net.Dial("unix", rootfs.FDPath(fd))
+	return conn, errors.Unwrap(err) // the rest would name the descriptor
 }
 
 func askForTurn(socket io.ReadWriter) error {

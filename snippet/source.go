@@ -5,8 +5,6 @@
 package snippet
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"path"
 	"strings"
 	"unicode"
@@ -92,12 +90,6 @@ func Prepare(raw []byte, origin Origin) (Source, error) {
 	}
 	language, err := origin.language(fence, text)
 	return Source{Text: text, Language: language}, err
-}
-
-// SHA256 identifies the text.
-func (s Source) SHA256() string {
-	sum := sha256.Sum256([]byte(s.Text))
-	return hex.EncodeToString(sum[:])
 }
 
 func drivesTerminal(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\f' }

@@ -113,7 +113,7 @@ func (reading *Reading) Judge(r *receipt.Receipt, evidence Evidence) {
 	if v.Stamp == policy.Passed {
 		r.Explanation = "The snippet tried nothing that its policy forbids, as read and as run."
 	}
-	r.Kind, r.Language, r.Source, r.SourceSHA256 = receipt.KindCheck, string(t.source.Language), t.source.Text, t.source.SHA256()
+	r.Kind, r.Language, r.Source = receipt.KindCheck, string(t.source.Language), t.source.Text
 }
 
 func advise(rule policy.Rule, language Language) (why, replacement string) {

@@ -2,15 +2,11 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/signal"
 	goruntime "runtime"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -19,12 +15,9 @@ import (
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/runtime"
-	"cagerun/runtime/limits"
 	"cagerun/service"
 	"cagerun/workspace"
 )
-
-const tokenVariable = "CAGERUN_TOKEN"
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Serve the HTTP API and the stamp desk", Args: cobra.NoArgs}
@@ -52,22 +45,10 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		fragment := ""
-		if config.Token = strings.TrimSpace(os.Getenv(tokenVariable)); config.Token == "" {
-			config.Token = rand.Text()
-			fragment = "#token=" + config.Token
+		fragment, err := config.Inherit(listeners)
+		if err != nil {
+			return err
 		}
-		config.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, tokenVariable+"=") })
-
-		if os.Getenv("NOTIFY_SOCKET") != "" { // systemd's service; on a terminal, SIGHUP still ends it
-			reload := make(chan os.Signal, 1)
-			signal.Notify(reload, syscall.SIGHUP)
-			config.Reload, config.Journal = reload, os.Getenv("JOURNAL_STREAM") != ""
-			if err := limits.HandDown(); err != nil {
-				return err
-			}
-		}
-
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		context.AfterFunc(ctx, stop) // a second signal ends the process
 		defer stop()
@@ -91,7 +72,7 @@ func announce(address net.Addr, fragment string) {
 		warnf("%s can be reached from other machines, over plain HTTP: whoever sees the token can run code and read receipts", tcp)
 	}
 	if fragment == "" {
-		warnf("the token is $%s; for the desk, add #token=TOKEN to the address", tokenVariable)
+		warnf("the token is $%s; for the desk, add #token=TOKEN to the address", service.TokenVariable)
 	}
 	fmt.Printf("http://%s/%s\n", tcp, fragment)
 }

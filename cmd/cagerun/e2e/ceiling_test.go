@@ -30,8 +30,26 @@ func TestCeilingHoldsWhateverAsks(t *testing.T) {
 
 		s := h.serve()
 		h.write(file, "timeout: 1s\n")
-		h.sh("sleep 60").status(124)
+		h.sh("sleep 60").status(124).lacks("--timeout")
+		h.sh("sleep 60", "--timeout", "600ms").status(124).stderrHas("allow with: --timeout 1s")
 		s.call("/api/run", `{"command": "sleep 60"}`).is(200, `"time_limit"`, `"timeout_ns":1000000000`)
+	})
+}
+
+func TestCeilingLowersASnippetsLimitsAndDoctorShowsIt(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		file := h.replaceEtc() + "/cagerun/ceiling.yaml"
+		h.cagerun("doctor").status(0).stdoutHas("there is no " + policy.CeilingFile)
+		h.write(file, "pids: 100\nmemory: 128m\nallow: []\n")
+		h.cagerun("doctor").status(0).stdoutHas("bounds pids: 100; memory: 128m; allow: none")
+		h.cagerun("vet", "--json", h.write("a.sh", "true")).status(0).stdoutHas(`"pids": 100`)
+
+		h.write(file, "memroy: 1g\n")
+		h.cagerun("doctor").status(125).stdoutHas("failed", "memroy")
+		s := h.serve("--warm", "0")
+		s.call("/api/run", `{"command": "true"}`).is(400, "memroy")
+		h.write(file, "")
+		s.call("/api/run", `{"command": "true"}`).is(200)
 	})
 }
 

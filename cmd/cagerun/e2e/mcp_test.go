@@ -26,6 +26,7 @@ type agent struct {
 type toolAnswer struct {
 	receipt.Receipt
 	Stdout, Stderr string
+	text           string
 }
 
 func newAgent(t *testing.T, h *host, flags ...string) *agent {
@@ -50,6 +51,7 @@ func (a *agent) try(tool, arguments string) (answer toolAnswer, err error) {
 	if result.IsError || strings.Contains(text, canary) {
 		return answer, errors.New(text)
 	}
+	answer.text = text
 	return answer, json.Unmarshal([]byte(text), &answer)
 }
 
@@ -82,7 +84,7 @@ func TestMCPRunsVetsAndReadsReceipts(t *testing.T) {
 		if last := a.call("receipt", `{"receipt_id": "last"}`, policy.SecretPathRead); last.ID != stole.ID || last.Signature == "" {
 			t.Errorf("got %+v", last)
 		}
-		a.call("receipt", `{"receipt_id": "`+ran.ID+`"}`, policy.Clean)
+		h.cagerun("verify", h.write("~/told.json", a.call("receipt", `{"receipt_id": "`+ran.ID+`"}`, policy.Clean).text)).status(0)
 		if got := a.call("vet", `{"snippet_text": "echo 60", "language": "shell"}`, policy.Clean); got.Stdout != "60\n" {
 			t.Errorf("got %+v", got)
 		}
@@ -145,6 +147,10 @@ func TestMCPCannotWidenPolicyOrApprove(t *testing.T) {
 
 		h.write("~/.config/cagerun/config.yaml", "defaults:\n  allow-read: [~/taxes]\n")
 		a.call("run", `{"command": "cat ~/taxes/2026.pdf"}`, policy.OutsideCage)
+		h.write(".env", "PASSWORD=made-up\n")
+		if told := a.call("run", `{"command": "rm .env"}`, policy.Secrets).text; strings.Contains(told, sha256Of("PASSWORD=made-up\n")) {
+			t.Errorf("the model can try guesses at a hidden file: %s", told)
+		}
 		made := a.call("run", `{"command": "cp README.md copy"}`, policy.Clean)
 		h.wantAbsent("copy")
 		h.cagerun("approve", made.ID).status(0)

@@ -106,17 +106,26 @@ func TestServiceAdmitsOnlyItsUser(t *testing.T) {
 		check(t, os.Chmod(foreign.Addr().String(), 0o666))
 		h.setenv("CAGERUN_SOCKET", foreign.Addr().String())
 		h.cagerun("--service", "--", "true").status(125).stderrHas("another user's socket")
+
+		// Anyone can take an abstract name, and it has no owner to check.
+		var abstract net.Listener
+		check(t, h.Do(func() error { abstract, err = net.Listen("unix", "@jobs"); return err }))
+		defer abstract.Close()
+		h.setenv("CAGERUN_SOCKET", "@jobs")
+		h.cagerun("--service", "--", "true").status(125).stderrHas("no such file")
 	})
 }
 
 func TestServiceQueuesJobsAndDrainsThem(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
 		s := h.serveJobs("--jobs", "1", "--queue", "1")
+		held := h.sh("echo new >made", "--hold").receipt().ID
 		first := h.startPiped(h.caged("--service", "--", "sh", "-c", "echo up; cat"))
 		first.expect("up")
 		second := h.start(h.caged("--service", "--", "echo", "second"))
 		h.awaitMetric("cagerun_jobs_waiting 1")
 		h.cagerun("--service", "--", "true").status(125).stderrHas("busy")
+		h.native("curl", "-sSi", "--unix-socket", h.getenv("CAGERUN_SOCKET"), "http://localhost/receipts/"+held).stdoutHas("Cagerun-Waiting: true")
 		s.signal(syscall.SIGTERM)
 		eventually(func() bool { return !h.exists("~/jobs.sock") })
 		first.closeInput()
@@ -157,6 +166,12 @@ func TestServiceJobDiesWithEitherEnd(t *testing.T) {
 			h.native("find", "/sys/fs/cgroup", "-name", "cagerun-"+cage.Name()).prints("")
 		}
 		h.cagerun("verify").status(0)
+	})
+}
+
+func TestServiceKeepsItsTokenOutOfTheJournal(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.native("sh", "-c", `export JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/1); exec "$0" serve --listen 0`, h.Binary).status(2).prints("").stderrHas("CAGERUN_TOKEN")
 	})
 }
 
