@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"cagerun/internal/procfs"
 	"cagerun/receipt"
-	"cagerun/rootfs"
 	"cagerun/runtime"
 	"cagerun/runtime/wire"
 	"cagerun/snippet"
@@ -170,7 +170,7 @@ func dialOwn(path string) (net.Conn, error) {
 	if unix.Fstat(fd, &st) != nil || int(st.Uid) != os.Geteuid() {
 		return nil, errForeign
 	}
-	conn, err := net.Dial("unix", rootfs.FDPath(fd))
+	conn, err := net.Dial("unix", procfs.FD(fd))
 	return conn, errors.Unwrap(err) // the rest would name the descriptor
 }
 
