@@ -22,7 +22,7 @@ const roleOutput role = "output"
 type Output struct {
 	// Dir is on the host, and may be missing. From holds the files now.
 	Dir, From string
-	// Files are regular, and have been judged.
+	// Files are regular, hold no secret, and have passed Protects.
 	Files []OutputFile
 }
 
@@ -49,8 +49,7 @@ func (r *review) addOutput(o *Output) bool {
 		t.base = filepath.Dir(t.base)
 	}
 	r.trees, r.groups = append(r.trees, t), map[string]uint32{}
-	c := &collector{review: r, tree: t, folders: map[string]bool{t.base: true}, empty: len(o.Files) == 0}
-	before := len(r.entries)
+	c := &collector{review: &review{Stage: r.Stage}, tree: t, folders: map[string]bool{t.base: true}, empty: len(o.Files) == 0}
 	err := os.MkdirAll(r.upper(t), 0o700)
 	if err == nil {
 		err = c.folder(o.Dir)
@@ -61,7 +60,9 @@ func (r *review) addOutput(o *Output) bool {
 	if err != nil {
 		r.find(policy.Incomplete, "collect the output: "+err.Error())
 	}
-	return len(r.entries) > before
+	entries := c.unprotected(r.report)
+	r.entries = append(r.entries, entries...)
+	return len(entries) > 0
 }
 
 // A collector copies an output into its layer. The output only adds and replaces
@@ -118,6 +119,25 @@ func (c *collector) file(from, path string, executable bool) error {
 		c.entries = append(c.entries, entry{Path: exact(path), Tree: c.tree.index, Old: old, New: lstat(staged)})
 	}
 	return err
+}
+
+// unprotected leaves out, and reports, what no name gives away: the files of a
+// bare repository or of core.hooksPath, and those that a protected link leads to.
+func (c *collector) unprotected(report func(policy.Finding)) []entry {
+	c.gitDirs = map[string]gitDirState{}
+	c.indexEntries()
+	c.aliases, c.controls = c.findAliases(), c.findGitControls()
+	for i := range c.entries {
+		e := &c.entries[i]
+		c.classifyByWay(e, e.path(), e.pathKind())
+		if c.checkGitControl(e) != nil {
+			e.raise(gitControl)
+		}
+		if e.Revert && !e.isDir() {
+			report(policy.Finding{Rule: e.Rule, Target: e.path()})
+		}
+	}
+	return slices.DeleteFunc(c.entries, func(e entry) bool { return e.Revert })
 }
 
 func (c *Changes) isOutput(i int) bool { return c.Trees[c.Entries[i].Tree].Role == roleOutput }

@@ -94,7 +94,7 @@ func (s *Session) clone(ctx context.Context, target string) (dir, origin string,
 		commit, err = headOf(draft)
 	}
 	if err == nil {
-		dir = filepath.Join(filepath.Dir(draft), fmt.Sprintf("%.40s-%.8s-%.12s", path.Base(r.origin), image.Key(r.origin, commit), commit))
+		dir = filepath.Join(filepath.Dir(draft), checkoutName(r.origin, commit))
 		if err = os.Rename(draft, dir); errors.Is(err, fs.ErrExist) {
 			err = os.Chtimes(dir, time.Time{}, time.Now())
 		}
@@ -103,6 +103,12 @@ func (s *Session) clone(ctx context.Context, target string) (dir, origin string,
 		return "", "", fmt.Errorf("clone %s, with access to %s alone: %w", r.origin, r.host, err)
 	}
 	return dir, r.origin, nil
+}
+
+// checkoutName has enough of the hash that no server can choose a URL and a
+// commit whose checkout would stand in for that of a trusted project.
+func checkoutName(origin, commit string) string {
+	return fmt.Sprintf("%.40s-%.12s-%.32s", path.Base(origin), commit, image.Key(origin, commit))
 }
 
 // headOf takes a checkout back from its cage, and gives its commit.

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"cagerun/policy"
+	"cagerun/rootfs/image"
 	"cagerun/runtime"
 )
 
@@ -79,6 +80,13 @@ func TestTrustFormat(t *testing.T) {
 		if err := os.WriteFile(p.trustPath(), []byte(text), 0o600); err != nil || p.Trusted() != want {
 			t.Errorf("%s: want %t; %v", text, want, err)
 		}
+	}
+}
+
+func TestCheckoutNameResistsACollision(t *testing.T) {
+	const origin, commit = "https://git.example.test/app", "0123456789abcdef0123456789abcdef01234567"
+	if name := checkoutName(origin, commit); !strings.Contains(name, image.Key(origin, commit)[:32]) {
+		t.Errorf("%q has under 128 bits of the hash", name)
 	}
 }
 

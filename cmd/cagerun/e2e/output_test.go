@@ -126,6 +126,23 @@ func TestOutputCollectionIsHostile(t *testing.T) {
 	})
 }
 
+func TestOutputLeavesNothingForGitOrAShellToRun(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.sh(`cd $CAGERUN_OUTPUT; mkdir objects refs; touch objects/x refs/x; echo 'ref: refs/heads/main' >HEAD; printf '[core]\nfsmonitor = true\n' >config`, "--output", "bare").
+			blocked(policy.GitControl)
+		h.wantAbsent("bare/config")
+		h.sh(`cd $CAGERUN_OUTPUT; printf '[core]\nfsmonitor = true\n' >config`, "--output", "plain").passed()
+
+		h.must("git", "config", "core.hooksPath", "hooks")
+		h.sh(`echo true >$CAGERUN_OUTPUT/pre-commit`, "--output", "hooks").blocked(policy.GitControl)
+		h.wantAbsent("hooks/pre-commit")
+		h.symlink("out/settings", ".envrc")
+		h.sh(`cd $CAGERUN_OUTPUT; echo true | tee settings >fine`, "--output", "out").blocked(policy.ToolConfig)
+		h.wantAbsent("out/settings")
+		h.wantFile("out/fine", "true\n")
+	})
+}
+
 func TestOutputKeepsGrantedSecretsIn(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.setenv("TOKEN", canary)
