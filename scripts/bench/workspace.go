@@ -1,14 +1,17 @@
 package main
 
 import (
+	"archive/tar"
+	"bytes"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
-
-	"cagerun/scripts/testenv"
 )
 
 func init() { topics["workspace"] = workspace }
@@ -30,29 +33,68 @@ func workspace(b *bench) {
 	b.ratio("a run that edits one file", times[0], "a run that does nothing", times[2], noTarget)
 	b.ratio("the same in the large repository", times[1], "in the empty one", times[0], noTarget)
 
-	s := b.user()
-	files = b.scale(15_000)
-	s.fillProject(files)
-	grep := []string{"sh", "-c", "grep -rc needle src | cksum"}
-	times = b.race(20, s.caged(grep...), s.timed(grep...))
-	b.ratio(fmt.Sprintf("`grep -r` over %d workspace files", files), times[0], "native", times[1], 2.2)
-
-	files = b.scale(20_000)
-	// The clock starts when the command has made its last file.
-	apply := func() time.Duration {
-		ended := empty.run("cagerun", "--", "python3", "-ISc", fmt.Sprintf(`import os, time
-for i in range(%d):
-    if i %% 20 == 0: os.makedirs(f"out/{i // 20}")
-    with open(f"out/{i // 20}/{i}", "w") as f: f.write(str(i) * 100)
-print(time.time_ns())`, files))
-		var nanoseconds int64
-		must(fmt.Sscan(ended, &nanoseconds))
-		took := time.Since(time.Unix(0, nanoseconds))
-		check(testenv.RemoveAll(empty.path("out")))
-		return took
-	}
-	b.within(fmt.Sprintf("applying %d new small files", files), b.race(5, apply)[0], time.Second)
+	b.reading("staged", (*site).caged, 2)
+	b.unpacking("staged and applied", (*site).caged, 2)
 }
+
+// A mode is a way to time a command in a cage.
+type mode func(s *site, argv ...string) contender
+
+// reading times a search of the workspace beside a native one, less the time that each takes to start.
+func (b *bench) reading(name string, caged mode, target float64) {
+	s, files := b.user(), b.scale(15_000)
+	s.fillProject(files)
+	time.Sleep(2 * time.Second) // folders that have just changed are read again in every run
+	grep := []string{"sh", "-c", "grep -rc needle src | cksum"}
+	times := b.race(20, caged(s, grep...), caged(s, "true"), s.timed(grep...), s.timed("true"))
+	b.ratio(fmt.Sprintf("`grep -r` over %d workspace files, %s, start-up aside", files, name), times[0]-times[1], "native", times[2]-times[3], target)
+}
+
+// unpacking does the same for tar, until the files are in the tree and cagerun has ended.
+func (b *bench) unpacking(name string, caged mode, target float64) {
+	s, files := b.user(), b.scale(20_000)
+	s.write("source.tar", sourceArchive(files))
+	fresh := func(unpack contender) contender {
+		return func() time.Duration {
+			s.run("sync", "-f", ".") // or one contender's writing would slow the next
+			took := unpack()
+			if found := s.run("sh", "-c", "find source -type f | wc -l"); found != strconv.Itoa(files) {
+				failf("%s of %d files were unpacked", found, files)
+			}
+			// Not removed: ext4 spends time passing over inodes that were freed lately.
+			check(os.Rename(s.path("source"), must(os.MkdirTemp(s.home, "unpacked"))+"/source"))
+			return took
+		}
+	}
+	argv := []string{"tar", "xf", "source.tar"}
+	times := b.race(5, fresh(caged(s, argv...)), caged(s, "true"), fresh(s.timed(argv...)), s.timed("true"))
+	b.ratio(fmt.Sprintf("`tar xf` of %d source files, %s, start-up aside", files, name), times[0]-times[1], "native", times[2]-times[3], target)
+}
+
+// sourceArchive gives a tar of files that are sized as source is: half are under
+// 3 KiB, and one in a hundred is over 80 KiB. A folder holds 12 on average.
+func sourceArchive(files int) string {
+	var archive strings.Builder
+	w, random := tar.NewWriter(&archive), rand.New(rand.NewPCG(1, 1))
+	text := bytes.Repeat([]byte(sourceLine), 1<<15)
+	dir, modified := "source", time.Now().Add(-time.Hour)
+	for i := range files {
+		if i == 0 || random.IntN(12) == 0 {
+			for up := random.IntN(3); dir != "source" && (up > 0 || strings.Count(dir, "/") > 5); up-- {
+				dir = filepath.Dir(dir)
+			}
+			dir += fmt.Sprintf("/part%d", i)
+			check(w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, ModTime: modified}))
+		}
+		size := min(int(3072*math.Exp(1.4*random.NormFloat64())), len(text))
+		check(w.WriteHeader(&tar.Header{Name: fmt.Sprintf("%s/file%d.c", dir, i), Size: int64(size), Mode: 0o644, ModTime: modified}))
+		must(w.Write(text[:size]))
+	}
+	check(w.Close())
+	return archive.String()
+}
+
+const sourceLine = "static int value = 1; /* a line of source */\n"
 
 // fillRepository makes a large project with 15 globs and a secret file.
 func (s *site) fillRepository(files int) {
@@ -70,7 +112,7 @@ func (s *site) fillRepository(files int) {
 
 // fillProject writes source files, 15 to a folder as in the Linux kernel.
 func (s *site) fillProject(files int) {
-	text := []byte(strings.Repeat("static int value = 1; /* a line of source */\n", 40))
+	text := []byte(strings.Repeat(sourceLine, 40))
 	for i := range files {
 		path := s.path(fmt.Sprintf("src/%d/%d/%d.c", i/750, i/15, i))
 		check(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, text, 0o644)))
