@@ -210,8 +210,9 @@ func (l *live) before(c *seccomp.Call, paths []seccomp.Path, places []rootfs.Pla
 		return answer
 	}
 	if flags, ok := c.OpenFlags(); ok && len(paths) == 1 {
-		if answer.Open = l.opener(c, paths[0].Name, &places[0], mode); answer.Open != nil {
-			call.Way, answer.CloseOnExec = 0, flags&unix.O_CLOEXEC != 0
+		call.StandIn = func() bool {
+			answer.Open, answer.CloseOnExec = l.opener(c, paths[0].Name, &places[0], mode), flags&unix.O_CLOEXEC != 0
+			return answer.Open != nil
 		}
 	}
 	reply := l.guard.Before(&call)

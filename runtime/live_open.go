@@ -9,12 +9,14 @@ import (
 
 	"cagerun/rootfs"
 	"cagerun/seccomp"
+	"cagerun/workspace"
 )
 
 // An open that goes on could create any file at all, since the command can
 // change its path after the witness has read it, and a protected file that the
-// user saves meanwhile could not be told from its work. So the supervisor makes
-// the plain ones itself, through the cage's own mounts and with the cage's rights.
+// user saves meanwhile could not be told from its work. So where no new name will
+// show what a plain one did, the supervisor makes it, through the cage's own
+// mounts and with the cage's rights.
 
 // plainFlags are those that mean the same whoever opens the file.
 const plainFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC | unix.O_APPEND | unix.O_NOFOLLOW | unix.O_NOCTTY |
@@ -104,10 +106,8 @@ func (id identity) serveAsCommand(job commandJob) {
 		if _, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, 0, 0, 0); errno != 0 {
 			err = errno
 		}
-		err = errors.Join(err, unix.Setfsgid(id.cageGID), unix.Setfsuid(id.cageUID))
-		if uid, _ := unix.SetfsuidRetUid(-1); uid != id.cageUID { // setfsuid reports no failure
-			err = unix.EPERM
-		}
+		_, idsErr := workspace.Owner{UID: id.cageUID, GID: id.cageGID}.Assume()
+		err = errors.Join(err, idsErr)
 	}
 	var none [2]unix.CapUserData
 	if err = errors.Join(err, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])); err != nil {

@@ -103,7 +103,7 @@ func (s *staging) before(c *seccomp.Call, op policy.Op, place *rootfs.Place, ans
 			answer.First = append(answer.First, func() { s.stage.BeforeRename(path) })
 		}
 	case c.Action() == seccomp.Link:
-		if op == policy.Read && !s.stage.BeforeLink(path) {
+		if op == policy.Read && !s.stage.BeforeLink(path, place.Stat.Ino) {
 			answer.Errno = unix.EXDEV
 		}
 	case op == policy.Write && !place.Is(unix.S_IFCHR):

@@ -53,6 +53,10 @@ func (c *Call) Mode() (mode uint32, known bool) {
 		return uint32(c.Args[c.spec.paths[0].path+1]) &^ unix.S_IFMT, true
 	case "mknod", "mknodat":
 		return uint32(c.Args[c.spec.paths[0].path+1]), true
+	case "renameat2":
+		if c.Args[4]&unix.RENAME_WHITEOUT != 0 { // it leaves a device under the old name
+			return unix.S_IFCHR, true
+		}
 	case "openat2":
 		return 0, false
 	}

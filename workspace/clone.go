@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"cagerun/internal/procfs"
 )
 
 func (p place) create() (*os.File, error) {
@@ -36,11 +38,21 @@ func (p place) chown(owner *Owner) error {
 	return p.wrap("set the owner of", unix.Fchownat(p.dir, p.name, owner.UID, owner.GID, unix.AT_SYMLINK_NOFOLLOW))
 }
 
+// chmod never follows a link, which a live command could put at p. fchmodat would.
+func (p place) chmod(mode uint32) error {
+	fd, err := unix.Openat(p.dir, p.name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(fd)
+		err = unix.Chmod(procfs.FD(fd), mode&^unix.S_IFMT)
+	}
+	return p.wrap("set the mode of", err)
+}
+
 // dress gives what we just made at p an owner, and the mode and time of like.
 func (p place) dress(like *node, owner *Owner) error {
 	err := p.chown(owner)
 	if err == nil && !like.isLink() {
-		err = p.wrap("set the mode of", unix.Fchmodat(p.dir, p.name, like.Mode&^unix.S_IFMT, 0))
+		err = p.chmod(like.Mode)
 	}
 	if err == nil {
 		err = p.setMtime(like.Mtime)
@@ -69,7 +81,7 @@ func clone(from, to place, n *node, owner *Owner) error {
 	var err error
 	switch {
 	case n.isFile():
-		err = cloneFile(from, to)
+		return cloneFile(from, to, n, owner)
 	case n.isLink():
 		err = cloneLink(from, to)
 	default:
@@ -89,7 +101,7 @@ func cloneLink(from, to place) error {
 	return to.wrap("link", unix.Symlinkat(target, to.dir, to.name))
 }
 
-func cloneFile(from, to place) error {
+func cloneFile(from, to place, n *node, owner *Owner) error {
 	src, err := from.open()
 	if err != nil {
 		return err
@@ -99,7 +111,19 @@ func cloneFile(from, to place) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(copyData(dst, src), dst.Close())
+	return errors.Join(fillLike(dst, src, n, owner), dst.Close())
+}
+
+// fillLike makes the empty file dst a copy of src, which n describes.
+func fillLike(dst, src *os.File, n *node, owner *Owner) error {
+	err := copyData(dst, src)
+	if err == nil && owner != nil {
+		err = dst.Chown(owner.UID, owner.GID)
+	}
+	if err != nil {
+		return err
+	}
+	return pathError("set the mode of", dst.Name(), dressOpen(int(dst.Fd()), n))
 }
 
 // copyData fills an empty file from a regular one, and keeps its holes. The

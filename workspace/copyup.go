@@ -28,11 +28,11 @@ func (s *Stage) BeforeRename(path string) {
 	switch {
 	case t == nil:
 	case !n.isDir():
-		s.prepareFile(t, path, &n, false)
+		s.prepareFile(t, path, &n)
 	case path != t.path && !s.guardsBelow(path) && !s.replaced(t, path):
 		walk(path, func(file string, n node) bool {
 			if n.linked() {
-				s.prepareFile(t, file, &n, false)
+				s.prepareFile(t, file, &n)
 			}
 			return true
 		})
@@ -44,19 +44,20 @@ func (s *Stage) BeforeRename(path string) {
 	}
 }
 
-// BeforeLink prepares for a new hard link to a path of the cage. On an overlay
-// the first link changes a file's inode number. git clone takes that for an
+// BeforeLink prepares for a new hard link to a path of the cage, which shows this
+// inode number. On an overlay the first link changes that. git clone takes it for an
 // attack and stops, yet copies when it cannot link; so for a repository's objects
 // ok is false, and the call should fail with EXDEV.
-func (s *Stage) BeforeLink(path string) (ok bool) {
-	t, n := s.onHost(path)
-	if t == nil || !n.isFile() {
-		return true
+func (s *Stage) BeforeLink(path string, inode uint64) (ok bool) {
+	if t, n := s.onHost(path); t != nil && n.isFile() {
+		if isObjectFile(path) {
+			return false
+		}
+		s.prepareFile(t, path, &n)
 	}
-	if isObjectFile(path) {
-		return false
+	if t := s.treeOf(path); t != nil && !t.copied && s.guardOf(path, t.path) == "" && lstat(t.inLayer(s.upper(t), path)).Inode != inode {
+		s.inOverlay(t, func(o *overlay) { o.forgetOrigin(path) })
 	}
-	s.prepareFile(t, path, &n, true)
 	return true
 }
 
@@ -66,10 +67,10 @@ func isObjectFile(path string) bool {
 }
 
 // BeforeWrite prepares for a change to the content or attributes of a path of
-// the cage. For all but files with several names or a foreign owner, it costs one lstat.
+// the cage. For all but files with several names or a foreign owner, it costs one look.
 func (s *Stage) BeforeWrite(path string) {
 	if t, n := s.onHost(path); t != nil && t.role != roleCache && n.hasContent() {
-		s.prepareFile(t, path, &n, false)
+		s.prepareFile(t, path, &n)
 	}
 }
 
@@ -80,14 +81,14 @@ func (s *Stage) onHost(path string) (*tree, node) {
 	if t == nil || t.copied {
 		return nil, node{}
 	}
-	var st unix.Stat_t
-	if unix.Lstat(path, &st) == nil {
-		return t, nodeOf(&st)
+	n := lstat(path)
+	if !n.exists() && t.role == roleCache && len(t.lower) > 1 {
+		n = lstat(t.inLayer(t.lower[0], path))
 	}
-	if t.role == roleCache && len(t.lower) > 1 && unix.Lstat(t.inLayer(t.lower[0], path), &st) == nil {
-		return t, nodeOf(&st)
+	if !n.exists() {
+		return nil, n
 	}
-	return nil, node{}
+	return t, n
 }
 
 // guardsBelow reports whether a directory holds something that must keep its path.
@@ -120,13 +121,12 @@ func (s *Stage) isForeign(t *tree, n *node) bool {
 
 // prepareFile copies up a file of a foreign owner or group, which the overlay
 // would refuse with EOVERFLOW, and joins again the names of a hard-linked one.
-// With always, it copies any file.
-func (s *Stage) prepareFile(t *tree, path string, n *node, always bool) {
+func (s *Stage) prepareFile(t *tree, path string, n *node) {
 	// Package stores and git link their files for thrift, and never edit them.
 	_, _, inGit := policy.CutGitDir(path)
 	shared := n.linked() && t.role != roleCache && t.role != roleGit && !inGit && !policy.Installed(path)
 	foreign := s.isForeign(t, n)
-	if !always && !shared && !foreign || s.guardOf(path, t.path) != "" {
+	if !shared && !foreign || s.guardOf(path, t.path) != "" {
 		return
 	}
 	if foreign && !n.isLink() && int(n.UID) != s.self.UID && unix.Access(path, unix.W_OK) != nil {
@@ -145,7 +145,7 @@ func (s *Stage) prepareFile(t *tree, path string, n *node, always bool) {
 		}
 	}
 	s.copyUp.Unlock()
-	if len(names) > 1 || len(names) == 1 && (foreign || always) {
+	if len(names) > 1 || len(names) == 1 && foreign {
 		s.inOverlay(t, func(o *overlay) { o.relink(names) })
 	}
 }
@@ -186,17 +186,13 @@ func (s *Stage) asCage(step func()) {
 		step()
 		return
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		gid, _ := unix.SetfsgidRetGid(s.Owner.GID)
-		uid, _ := unix.SetfsuidRetUid(s.Owner.UID)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	was, err := s.Owner.Assume()
+	if err == nil {
 		step()
-		_, _ = unix.Setfsuid(uid), unix.Setfsgid(gid)
-	}()
-	<-done
+	}
+	_, _ = was.Assume() // root can always return to its own ids
 }
 
 // openDirIn opens a directory without following a link or leaving the mount.
@@ -304,7 +300,27 @@ func cloneLive(from, to place) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(copyData(dst, src), dressOpen(int(dst.Fd()), &n), dst.Close())
+	return errors.Join(fillLike(dst, src, &n, nil), dst.Close())
+}
+
+// forgetOrigin has the overlay look a file up afresh. A name that was copied up
+// goes on showing the host's inode, and a link to it the copy's: the two then have
+// separate locks, and renaming one onto the other fails with ESTALE. The copy
+// itself stays, so descriptors that are open on it lose nothing.
+func (o *overlay) forgetOrigin(path string) {
+	o.as(func() {
+		_ = o.at(path, func(p place) error {
+			spare := p.spare()
+			if err := unix.Linkat(p.dir, p.name, spare.dir, spare.name, 0); err != nil {
+				return err
+			}
+			old, _ := p.stat()
+			if fresh, err := spare.stat(); err != nil || fresh.id() == old.id() || unix.Unlinkat(p.dir, p.name, 0) != nil {
+				return unix.Unlinkat(spare.dir, spare.name, 0)
+			}
+			return rename(spare, p, unix.RENAME_NOREPLACE)
+		})
+	})
 }
 
 // relink replaces the first name by a copy, and the others by links to that.

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
+	"cagerun/workspace/git"
 )
 
 // Find gives the workspace of a command started in cwd: the enclosing git work
@@ -35,15 +37,33 @@ func Find(cwd, home string, forbidden func(dir string) bool) (root, whyNot strin
 		return "", whyNot
 	}
 	for dir := cwd; !policy.Within(home, dir); dir = filepath.Dir(dir) {
-		if !isWorkTree(dir) {
+		if root == "" && !isWorkTree(dir) || root != "" && !governs(dir, root) {
 			continue
 		}
 		if dir != cwd && refuse(dir) != "" {
 			break
 		}
-		return dir, ""
+		root = dir
 	}
-	return cwd, ""
+	return cmp.Or(root, cwd), ""
+}
+
+// governs reports whether a work tree has rules, and tracks files in the inner
+// one. A cage can run git init in any folder of a project, and must not free the
+// later runs there from its rules. A submodule or a clone is a project of its own.
+func governs(outer, inner string) bool {
+	if unix.Access(outer+"/"+policy.ProjectFile, unix.F_OK) != nil {
+		return false
+	}
+	dir := gitDirOf(outer)
+	if dir == "" {
+		return false
+	}
+	repo := git.Open(hostFiles{}, dir)
+	defer repo.Close()
+	index, err := repo.Index()
+	prefix := relative(inner, outer) + "/"
+	return err != nil || slices.ContainsFunc(index.Entries, func(e git.IndexEntry) bool { return strings.HasPrefix(e.Name, prefix) })
 }
 
 // isWorkTree passes over an empty .git, as git does.

@@ -190,7 +190,7 @@ func (r *review) store(outcome state, cachesWait bool) (*Changes, error) {
 			c.states[i] = stateApplying
 		}
 	}
-	c.keepForDiff()
+	c.keepForDiff(stateApplying, c.inLayer)
 	return r.publish(c)
 }
 
@@ -245,9 +245,9 @@ func (r *review) prepareEntries(c *Changes) error {
 	return os.MkdirAll(c.dir+"/slots", 0o700)
 }
 
-// keepForDiff copies the first small files that are about to move into the tree,
-// so that diff can show them after they have been edited again.
-func (c *Changes) keepForDiff() {
+// keepForDiff copies the first small files in a state from where they lie,
+// so that diff can show them after they have been edited again in the tree.
+func (c *Changes) keepForDiff(in state, lies func(*entry) string) {
 	const maxFiles, maxSize = 100, 1 << 20
 	var from, to cursor
 	defer from.close()
@@ -255,10 +255,10 @@ func (c *Changes) keepForDiff() {
 	kept := 0
 	for i := 0; i < len(c.Entries) && kept < maxFiles; i++ {
 		e := &c.Entries[i]
-		if c.states[i] != stateApplying || e.Quiet || !e.New.hasContent() || e.New.Size > maxSize || e.inGit() || policy.Installed(e.path()) {
+		if c.states[i] != in || e.Quiet || !e.New.hasContent() || e.New.Size > maxSize || e.inGit() || policy.Installed(e.path()) {
 			continue
 		}
-		src, srcErr := from.at(c.inLayer(e))
+		src, srcErr := from.at(lies(e))
 		dst, dstErr := to.at(c.slot(i, "shown"))
 		if srcErr == nil && dstErr == nil && clone(src, dst, &e.New, nil) == nil { // diff does without it
 			kept++
@@ -309,8 +309,8 @@ func (c *Changes) tidy(spare []string) error {
 
 // Recover deals with the stage of a run whose supervisor died. An apply that had
 // begun is finished. Otherwise the changes are judged, and wait for approval
-// unless the judge, which should hold the run's findings, says BLOCKED. Of the
-// options it uses Home, StateDir, RunDir, RunID, Judge and Warn.
+// unless the judge, which should hold the run's findings, says BLOCKED, or they
+// may hold a granted secret. Of the options it uses Home, StateDir, RunDir, RunID, Judge and Warn.
 func Recover(o Options) (Result, error) {
 	if c, err := Load(o.StateDir, o.RunID); err == nil {
 		defer c.Close()
@@ -334,15 +334,20 @@ func Recover(o Options) (Result, error) {
 	if r == nil || err != nil {
 		return Result{}, err
 	}
-	if r.Live {
-		return s.recoverLive()
+	// A secret's value died with the supervisor, and nothing on disk may stand for it.
+	if r.Secrets && (r.Live || !s.untouched()) {
+		target := "its changes could not be searched for the secrets that it was granted"
+		if !r.Live {
+			target += ", so they are withheld"
+		}
+		s.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: target})
 	}
-	if r.Secrets && !s.untouched() {
-		s.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: "its changes were not searched for the secrets that it was granted"})
+	if r.Live {
+		return s.recoverLive(r.Secrets)
 	}
 	s.Policy.Hold = true
 	if err := removeAll(s.dir + "/slots"); err != nil {
 		return Result{}, err
 	}
-	return s.Finish(Ending{})
+	return s.Finish(Ending{NeverApply: r.Secrets})
 }

@@ -34,6 +34,8 @@ type inotify struct {
 
 	mu   sync.Mutex
 	dirs map[int32]string
+	// watches is the reverse of dirs, with leftovers of folders that were renamed.
+	watches map[string]int32
 }
 
 func newInotify() (*inotify, error) {
@@ -43,7 +45,7 @@ func newInotify() (*inotify, error) {
 	} else if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)
 	}
-	w := &inotify{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), dirs: map[int32]string{}}
+	w := &inotify{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), dirs: map[int32]string{}, watches: map[string]int32{}}
 	w.conn, err = w.file.SyscallConn()
 	return w, err
 }
@@ -59,8 +61,15 @@ func (w *inotify) add(dir int, path string, mask uint32) error {
 	} else if err != nil {
 		return pathError("watch", path, err)
 	}
-	w.dirs[int32(wd)] = path
+	w.dirs[int32(wd)], w.watches[path] = path, int32(wd)
 	return nil
+}
+
+// hears reports whether the folder at path is watched, as far as the events read so far tell.
+func (w *inotify) hears(path string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.dirs[w.watches[path]] == path
 }
 
 // also adds events to a folder, if it is still there.
@@ -99,6 +108,9 @@ func (w *inotify) read() []event {
 		end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(data[12:])
 		switch name := unix.ByteSliceToString(data[unix.SizeofInotifyEvent:end]); {
 		case mask&unix.IN_IGNORED != 0:
+			if w.watches[w.dirs[wd]] == wd {
+				delete(w.watches, w.dirs[wd])
+			}
 			delete(w.dirs, wd)
 		case name != "" && w.dirs[wd] != "", mask&unix.IN_Q_OVERFLOW != 0:
 			events = append(events, event{w.dirs[wd] + "/" + name, mask})

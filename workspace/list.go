@@ -162,13 +162,13 @@ func (l *lister) item(in level, path string, now node) (err error) {
 		if at.onHost {
 			at.opaque = in.opaque || isOpaque(l.tree.inLayer(l.layer, path))
 			at.busy = old.Ctime > l.began
-			at.swapped = at.swapped || at.busy && l.swappedIn(path, &old)
+			at.swapped = at.swapped || at.busy && l.swappedIn(path, &old, l.beganOnHost(path))
 		}
 		return l.directory(at, old, now)
 	case old.exists():
 		l.add(path, old, now, in.swapped || old.Ctime > l.began)
 	case now.exists():
-		l.add(path, old, now, absent && in.busy && l.vanished(path, &now))
+		l.add(path, old, now, absent && in.busy && l.beganOnHost(path))
 	}
 	return nil
 }
@@ -184,19 +184,20 @@ func (l *lister) asItBegan(dir string) node {
 	return l.scanned[relative(dir, l.tree.base)]
 }
 
-func (l *lister) swappedIn(dir string, n *node) bool {
-	was := l.asItBegan(dir)
-	return was.exists() && was.Inode != n.Inode
+// swappedIn reports whether a directory whose ctime has moved may have come
+// during the run. The files in one that was renamed into place keep their old ctimes.
+func (l *lister) swappedIn(dir string, n *node, seen bool) bool {
+	if was := l.asItBegan(dir); was.exists() {
+		return was.Inode != n.Inode
+	}
+	return !seen
 }
 
-// vanished reports whether a file that the host lacks began as one of the host's.
-func (l *lister) vanished(path string, now *node) bool {
+// beganOnHost reports whether the layer's file or directory began as the host's.
+func (l *lister) beganOnHost(path string) bool {
 	if l.manifest != nil {
 		made, ok := l.manifest[path]
 		return ok && !made.Invented
-	}
-	if !now.isFile() {
-		return false
 	}
 	_, copiedUp := overlayAttribute(l.tree.inLayer(l.layer, path), "origin")
 	return copiedUp
@@ -213,7 +214,7 @@ func (l *lister) deleted(path string, old node, swapped bool) error {
 	if err != nil {
 		return ignoreUnreadable(err)
 	}
-	swapped = swapped || old.Ctime > l.began && l.swappedIn(path, &old)
+	swapped = swapped || old.Ctime > l.began && l.swappedIn(path, &old, false)
 	l.entries[index].Quiet = len(items) > 0
 	for _, it := range items {
 		if err := l.deleted(path+"/"+it.name, it.node, swapped); err != nil {

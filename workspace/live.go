@@ -271,9 +271,9 @@ func (l *Live) arrived(path string, way Way) {
 		return
 	}
 	l.must(l.protect(path, &n))
-	// The command cannot touch a pinned path, so a save that replaces one is the user's.
-	if p := l.pins[path]; p.holds() && p.class.Revert && (was == nil || was.doubted || time.Since(was.lost) > saveTime) {
-		l.doubt(path, way)
+	// A save takes the pin off, so the command can reach even a path that had one.
+	if p := l.pins[path]; p.holds() && p.class.Revert {
+		l.doubt(path, way, was != nil && !was.doubted && time.Since(was.lost) <= saveTime)
 	}
 }
 

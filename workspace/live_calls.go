@@ -36,6 +36,9 @@ type Call struct {
 	Swap     bool
 	// Linked is the file that the call gives one more name.
 	Linked string
+	// StandIn, if not nil, has the supervisor make the call in the thread's place, and
+	// reports whether it will. That is slow, but such a call cannot lie.
+	StandIn func() bool
 	// Finished reports whether the thread has surely left the call.
 	Finished func() bool
 }
@@ -63,6 +66,8 @@ type flight struct {
 type doubt struct {
 	flights []*flight
 	since   time.Time
+	// replaced says that the user had a file there just before.
+	replaced bool
 }
 
 // Before hears of a call while its thread waits. Refusing one here only names it,
@@ -218,6 +223,10 @@ func (l *Live) takeOff(c *Call, changes []change) {
 	if i := slices.IndexFunc(changes, func(change change) bool { return change.path == c.To }); i >= 0 && (c.Way == Renames || !changes[i].exists()) {
 		f.target = c.To
 	}
+	// A new name in a watched folder will confirm the call. Nothing would confirm any other.
+	if c.StandIn != nil && (f.target == "" || !l.watch.hears(parentOf(f.target)) || l.rivalled(f.target)) && c.StandIn() {
+		f.Way = 0
+	}
 	for _, other := range l.flights {
 		if f.target != "" && other.target == f.target {
 			f.rivalled, other.rivalled = true, true
@@ -232,13 +241,22 @@ func (l *Live) takeOff(c *Call, changes []change) {
 	}
 }
 
+func (l *Live) rivalled(target string) bool {
+	return slices.ContainsFunc(l.flights, func(f *flight) bool { return f.target == target })
+}
+
 // confirm matches a new name with the one call that claimed it. A call makes one
 // name at most, so that call has made no other.
 func (l *Live) confirm(e event) {
 	for _, f := range l.flights {
-		if !f.confirmed && f.target == e.path && !f.Swap && !f.rivalled && (e.mask&unix.IN_MOVED_TO != 0 && f.Way == Renames || e.mask == unix.IN_CREATE && f.Way == Creates) {
-			f.confirmed = true
-			return
+		switch {
+		case f.target != e.path || f.Swap || f.rivalled:
+		case e.mask&unix.IN_MOVED_TO != 0:
+			f.confirmed, f.rivalled = f.Way == Renames, f.Way != Renames // or it could hide a socket
+		case e.mask == unix.IN_CREATE && f.Way == Creates && !f.confirmed:
+			// No witness hears of a bind, which could supply the name that a lying call claimed.
+			n := lstat(e.path)
+			f.confirmed = n.exists() && n.format() != unix.S_IFSOCK
 		}
 	}
 }
@@ -263,8 +281,8 @@ func (l *Live) land(over func(*flight) bool) {
 	}
 }
 
-func (l *Live) doubt(path string, way Way) {
-	d := &doubt{since: time.Now()}
+func (l *Live) doubt(path string, way Way, replaced bool) {
+	d := &doubt{since: time.Now(), replaced: replaced}
 	for _, f := range l.flights {
 		if f.Way&way != 0 {
 			d.flights = append(d.flights, f)
@@ -272,7 +290,7 @@ func (l *Live) doubt(path string, way Way) {
 	}
 	if len(d.flights) > 0 {
 		if earlier := l.doubts[path]; earlier != nil {
-			d.flights, d.since = append(d.flights, earlier.flights...), earlier.since
+			d.flights, d.since, d.replaced = append(d.flights, earlier.flights...), earlier.since, earlier.replaced
 		}
 		l.doubts[path], l.pins[path].doubted = d, true
 		l.sweepSoon(settleTime)
@@ -280,7 +298,8 @@ func (l *Live) doubt(path string, way Way) {
 }
 
 // settleDoubts sets aside what a call that lied about its path could have made.
-// It may be the user's all the same, so it waits for approve.
+// It may be the user's all the same, so it waits for approve. Where the user had
+// a file, that is so likely that it is only reported.
 func (l *Live) settleDoubts(last bool) {
 	const patience = 50 * time.Millisecond
 	for path, d := range l.doubts {
@@ -288,10 +307,14 @@ func (l *Live) settleDoubts(last bool) {
 		if !last && time.Since(d.since) < patience && slices.ContainsFunc(d.flights, func(f *flight) bool { return slices.Contains(l.flights, f) }) {
 			continue
 		}
-		if delete(l.doubts, path); len(open) > 0 {
+		if delete(l.doubts, path); len(open) > 0 && !d.replaced {
 			l.setAside(path, lstat(path))
-		} else {
-			l.pins[path].doubted = false
+			continue
+		}
+		if l.pins[path].doubted = false; len(open) > 0 {
+			name := display(path, l.Root)
+			l.find(policy.WriteConflict, name)
+			l.Warn(name + " is protected, and was replaced while the command was making files; check that it holds what you saved")
 		}
 	}
 }

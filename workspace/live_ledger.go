@@ -25,6 +25,8 @@ type ledger struct {
 	notes map[string]*note
 	taken []takenOut
 	slots int
+	// mayLeak says that a file may hold a granted secret, so that none is copied for diff.
+	mayLeak bool
 }
 
 // A note is a path as it was before the command first changed it.
@@ -121,6 +123,7 @@ func (l *Live) keep(n *note, c *change) func() {
 		n.kept, n.shared = true, c.unlinked && !c.linked() && linkPath(c.path, slot) == nil
 		if !n.shared {
 			if err := l.copyPath(c.path, slot, &n.Old); err != nil && !missing(err) {
+				_ = unix.Unlink(slot) // or undo would put half a file in the tree
 				l.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: "undo will lack a file: " + err.Error()})
 			}
 		}
@@ -178,8 +181,9 @@ func (l *Live) grown() (size int64) {
 }
 
 // recoverLive finishes the restoring of a live run that crashed, and lists its changes.
-func (s *Stage) recoverLive() (Result, error) {
+func (s *Stage) recoverLive(secrets bool) (Result, error) {
 	l := newLive(s)
+	l.mayLeak = secrets
 	if err := l.openLedger(); err != nil {
 		return Result{}, err
 	}
@@ -227,7 +231,7 @@ func (l *Live) conclude(leaks LeakCheck) (Result, error) {
 	states := slices.Repeat([]state{stateApplied}, len(l.entries))
 	for _, t := range l.taken {
 		e := t.Entry
-		if e.lies = l.keptAt(t.Slot); lstat(e.lies).exists() {
+		if e.lies = l.keptAt(t.Slot); lstat(e.lies).exists() && !l.dropIfLeaked(&e, leaks) {
 			e.New = lstat(e.lies)
 			l.entries, states = append(l.entries, e), append(states, stateReverted)
 			if e.Conflict {
@@ -241,6 +245,15 @@ func (l *Live) conclude(leaks LeakCheck) (Result, error) {
 	}
 	defer prune(l.StateDir, l.Warn)
 	return l.storeLive(states)
+}
+
+// dropIfLeaked deletes a file of the command's that was taken out, if it holds a granted secret.
+func (l *Live) dropIfLeaked(e *entry, leaks LeakCheck) bool {
+	if leaks == nil || !e.Revert {
+		return false
+	}
+	e.New = lstat(e.lies)
+	return l.checkLeak(e, leaks) == nil && !lstat(e.lies).exists()
 }
 
 // listNotes turns the notes into entries, each folder before what it holds.
@@ -299,6 +312,7 @@ func (l *Live) judgeWhole(leaks LeakCheck) {
 	for i := 0; i < len(l.entries) && leaks != nil; i++ {
 		if name, found, _ := leaks.inFile(l.entries[i].path(), &l.entries[i].New); found {
 			l.find(policy.SecretLeak, name+" in "+display(l.entries[i].path(), l.Root))
+			l.mayLeak = true
 		}
 	}
 	l.indexEntries()
@@ -315,19 +329,18 @@ func (l *Live) judgeWhole(leaks LeakCheck) {
 }
 
 func (l *Live) storeLive(states []state) (Result, error) {
-	const maxShown, maxShownSize = 100, 1 << 20
 	c := &Changes{
 		stateDir: l.StateDir, dir: l.dir, states: states, journal: journal{Format: planSchema},
 		plan: plan{Schema: planSchema, Root: exact(l.Root), Trees: l.treeRecords(), AsRoot: l.Owner != nil, Findings: l.found, Entries: l.entries},
 	}
 	err := errors.Join(removeAll(c.dir+"/slots"), os.Mkdir(c.dir+"/slots", 0o700))
 	rows, _ := listed(c.Entries, func(int) bool { return true })
-	for row, i := range rows {
+	for _, i := range rows {
 		e := &c.Entries[i]
 		_, _ = e.Old.hash(e.lay), e.New.hash(e.lies) // a row does without
-		if row < maxShown && states[i] == stateApplied && e.New.hasContent() && e.New.Size <= maxShownSize && !e.inGit() && !policy.Installed(e.path()) {
-			_ = l.copyPath(e.path(), c.slot(i, "shown"), &e.New) // and so does diff
-		}
+	}
+	if !l.mayLeak {
+		c.keepForDiff(stateApplied, (*entry).path)
 	}
 	// Links, so that a crash here leaves all as the ledger says.
 	for i := 0; i < len(c.Entries) && err == nil; i++ {

@@ -24,6 +24,8 @@ type mover struct {
 	resuming bool
 	moved    []bool
 	failed   map[int]error
+	// whole are the entries that may enter the tree with a folder above them.
+	whole []bool
 	// undisturbed are the directories whose time is still the one that was listed.
 	undisturbed map[int]bool
 	// slots are the names in slots/ at the start.
@@ -44,6 +46,7 @@ func (c *Changes) newMover(d direction, resuming bool) *mover {
 	for _, name := range (hostFiles{}).Names(c.dir + "/slots") {
 		m.slots[c.dir+"/slots/"+name] = true
 	}
+	m.whole = m.findWhole()
 	return m
 }
 
@@ -120,6 +123,9 @@ func (m *mover) run() error {
 var errConflict = errors.New("conflict")
 
 func (m *mover) step(i int) error {
+	if m.moved[i] { // with its folder
+		return nil
+	}
 	e := &m.Entries[i]
 	from, to := m.sides(e)
 	p, err := m.tree.at(e.path())
@@ -141,16 +147,20 @@ func (m *mover) step(i int) error {
 	}
 	switch {
 	case err == nil:
-		m.moved[i] = true
-		if to.linked() {
-			m.placed[to.Link] = e.path()
-		}
+		m.markMoved(i)
 	case errors.Is(err, errConflict) && e.Quiet && !e.isDir():
 		return nil // only a time is lost
 	case errors.Is(err, errConflict), errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR):
 		return &ConflictError{[]string{m.display(e)}}
 	}
 	return err
+}
+
+func (m *mover) markMoved(i int) {
+	m.moved[i] = true
+	if _, to := m.sides(&m.Entries[i]); to.linked() {
+		m.placed[to.Link] = m.Entries[i].path()
+	}
 }
 
 // makeParents makes the directories that the host has removed meanwhile.
@@ -184,7 +194,7 @@ func (m *mover) stepDir(p place, i int) error {
 			return nil
 		}
 		return p.wrap("remove", err)
-	case from.exists():
+	case from.exists(), m.addWhole(p, i):
 		return nil
 	}
 	err := unix.Mkdirat(p.dir, p.name, to.Mode&permissions|0o700)
@@ -321,25 +331,14 @@ func (m *mover) unnamedCopy(src, p place, n *node) (*os.File, error) {
 		return nil, p.wrap("create", err)
 	}
 	f := os.NewFile(uintptr(fd), p.path())
-	if err = fill(f, src); err == nil && m.AsRoot {
-		err = f.Chown(int(n.UID), int(n.GID))
-	}
+	source, err := src.open()
 	if err == nil {
-		err = dressOpen(fd, n)
+		err = errors.Join(fillLike(f, source, n, m.ownerOf(n)), source.Close())
 	}
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
-}
-
-func fill(dst *os.File, src place) error {
-	f, err := src.open()
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return copyData(dst, f)
 }
 
 func linkOpen(f *os.File, p place) error {
@@ -477,12 +476,17 @@ func (m *mover) displaceByCopy(p, src, slot place, now, to *node) error {
 
 // rewrite is the one move that is not atomic. The old content is in its slot by then.
 func rewrite(p, src place, to *node) error {
+	source, err := src.open()
+	if err != nil {
+		return err
+	}
+	defer source.Close()
 	fd, err := unix.Openat(p.dir, p.name, unix.O_WRONLY|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return p.wrap("write", err)
 	}
 	f := os.NewFile(uintptr(fd), p.path())
-	if err := fill(f, src); err != nil {
+	if err := copyData(f, source); err != nil {
 		return errors.Join(fmt.Errorf("%w; its old content is kept with the run", err), f.Close())
 	}
 	_ = dressOpen(fd, to) // only its owner may

@@ -3,6 +3,7 @@ package workspace
 import (
 	"errors"
 	"io/fs"
+	"slices"
 
 	"cagerun/policy"
 )
@@ -49,10 +50,16 @@ func (s *Stage) treeRecords() []treeRecord {
 	return records
 }
 
+// entersCage reports whether a granted secret is one that the command can read.
+func entersCage(secret string) bool {
+	grant, err := policy.ParseSecret(secret)
+	return err != nil || grant.Host == nil
+}
+
 func (s *Stage) saveRecord() error {
 	r := record{
 		Schema: stageSchema, Root: exact(s.Root), Repo: exact(s.repo), Began: s.began, Project: s.project,
-		Live: s.Policy.Live, LockDeps: s.Policy.LockDeps, AllowOnly: s.Policy.AllowOnly, Network: s.network, Secrets: len(s.Policy.Secrets) > 0,
+		Live: s.Policy.Live, LockDeps: s.Policy.LockDeps, AllowOnly: s.Policy.AllowOnly, Network: s.network, Secrets: slices.ContainsFunc(s.Policy.Secrets, entersCage),
 		Overrides: convert[exact](s.overrides), Owner: s.Owner, Trees: s.treeRecords(),
 	}
 	for path, g := range s.guards {
@@ -81,6 +88,7 @@ func (s *Stage) loadRecord() (*record, error) {
 		t := &tree{index: i, role: stored.Role, path: string(stored.Path), base: string(stored.Base), top: stored.Top, copied: stored.Copied}
 		if t.role != roleCache && t.role != roleGit && t.base == t.path {
 			t.findings, _ = scan(t.path, s.StateDir, nil, Owner{}) // a tree that is gone has no links
+			t.listings = nil                                     // they are of today, not of the run's start
 		}
 		s.trees = append(s.trees, t)
 	}

@@ -32,22 +32,29 @@ func (r *review) sanitize(e *entry, layer *cursor) error {
 	}
 	privileged := e.New.Mode&(unix.S_ISUID|unix.S_ISGID) != 0
 	e.New.Mode &= unix.S_IFMT | permissions
-	if e.New.isDir() { // directories are made anew
+	if e.New.isDir() { // the mover makes it anew, or cleans it
 		return nil
 	}
 	p, err := layer.at(r.source(e))
 	if err != nil {
 		return err
 	}
+	if err := p.stripAttributes(); err != nil {
+		return err
+	}
+	if e.Old.isFile() && e.New.isFile() && len(e.path()) < unix.PathMax && copyAttributes(p.shortPath(), e.path()) || privileged {
+		return p.dress(&e.New, nil)
+	}
+	return nil
+}
+
+func (p place) stripAttributes() error {
 	path := p.shortPath()
 	for _, name := range attributeNames(path) {
 		// A security module's label is its own, and may not be removable.
 		if err := unix.Lremovexattr(path, name); err != nil && (name == capabilities || !strings.HasPrefix(name, "security.")) {
 			return p.wrap("remove an attribute of", err)
 		}
-	}
-	if e.Old.isFile() && e.New.isFile() && len(e.path()) < unix.PathMax && copyAttributes(path, e.path()) || privileged {
-		return p.dress(&e.New, nil)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -49,6 +50,19 @@ type Options struct {
 
 // An Owner is a user and a group of the host.
 type Owner struct{ UID, GID int }
+
+// Assume gives the locked thread o's rights to files, and returns those that it had.
+func (o Owner) Assume() (was Owner, err error) {
+	// A change of ids clears the signal that ends a job with its parent; see PR_SET_PDEATHSIG(2const).
+	var signal int32
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_GET_PDEATHSIG, uintptr(unsafe.Pointer(&signal)), 0)
+	was.GID, _ = unix.SetfsgidRetGid(o.GID)
+	was.UID, _ = unix.SetfsuidRetUid(o.UID)
+	if uid, _ := unix.SetfsuidRetUid(-1); uid != o.UID { // setfsuid reports no failure
+		err = unix.EPERM
+	}
+	return was, errors.Join(err, unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(signal), 0, 0, 0))
+}
 
 // A Tree is one writable place of the cage: an overlay of Lower, topmost first,
 // under Upper and Work, or else Bind. When root started the run, the layers
@@ -311,13 +325,14 @@ func makeDirLike(path string, like *node, owner *Owner) error {
 	if like.Mtime == 0 && owner == nil {
 		return nil
 	}
-	return p.dress(like, owner)
+	// Not dress: no cage has been here, and every run passes this way.
+	return errors.Join(p.chown(owner), p.wrap("set the mode of", unix.Chmod(path, like.Mode&^unix.S_IFMT)), p.setMtime(like.Mtime))
 }
 
 // removeAll removes a folder of ours, whatever modes the command left in it.
 func removeAll(path string) error {
 	err := os.RemoveAll(path)
-	if errors.Is(err, fs.ErrPermission) {
+	if errors.Is(err, fs.ErrPermission) && lstat(path).isDir() { // chmod would follow a link
 		_ = os.Chmod(path, 0o700)
 		walk(path, func(dir string, n node) bool {
 			return n.isDir() && os.Chmod(dir, 0o700) == nil

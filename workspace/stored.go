@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -42,11 +43,12 @@ func convert[To, From ~string](from []From) []To {
 // replaceFile puts data at path whole or not at all. durable makes that hold
 // through a power cut too.
 func replaceFile(path string, data []byte, durable bool) error {
-	temp := path + "." + strconv.Itoa(os.Getpid())
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	// Never an existing name: in a layer, the command may have made that a link.
+	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".")
 	if err != nil {
 		return err
 	}
+	temp := f.Name()
 	if _, err = f.Write(data); err == nil && durable {
 		err = f.Sync()
 	}

@@ -40,6 +40,10 @@ type Watched struct {
 	entry entry
 }
 
+// watchedClosely adds the changes that no close follows: chmod, truncate, and
+// writes to a file that stays open.
+const watchedClosely = watched | unix.IN_ATTRIB | unix.IN_MODIFY
+
 // quietTime lets a save, or a checkout, come to its end before it is judged.
 const quietTime = 50 * time.Millisecond
 
@@ -107,7 +111,7 @@ func clearDeadWatches(parent string) {
 
 func (w *Watch) acceptAll() error {
 	for _, t := range w.trees {
-		found, err := w.explore(t.path, watched|unix.IN_ATTRIB, true)
+		found, err := w.explore(t.path, watchedClosely, true)
 		if err != nil {
 			return err
 		}
@@ -194,7 +198,7 @@ func (w *Watch) hear() error {
 			continue
 		}
 		for _, dir := range dirs {
-			found, err := w.explore(dir, watched|unix.IN_ATTRIB, true)
+			found, err := w.explore(dir, watchedClosely, true)
 			if err != nil {
 				return err
 			}

@@ -92,7 +92,7 @@ func TestKillsLoseNothing(t *testing.T) {
 
 func TestLongApplyShowsProgressOnATerminal(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
-		h.sh("mkdir many; cd many; seq 3000 | xargs touch", "--hold").passed()
+		h.sh("seq 3000 | xargs touch", "--hold").passed()
 		// Stopping it makes the apply long on any machine, provided that the stop comes in time.
 		for range 20 {
 			events := h.watchEvents(".")
