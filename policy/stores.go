@@ -151,7 +151,8 @@ type storeUser struct {
 
 var storeUsers = []storeUser{
 	{[]string{"ssh"}, []string{".ssh", ".ssh/config", ".ssh/known_hosts*", ".ssh/id_*"}},
-	{[]string{"git-remote-http", "git-remote-https", "wget"}, []string{".netrc"}},
+	{[]string{"git-remote-http", "git-remote-https"}, []string{".netrc"}},
+	{[]string{"terraform"}, []string{".terraform.d/credentials.tfrc.json"}},
 	{[]string{"cargo"}, []string{".cargo/credentials*"}},
 	{[]string{"chromium", "chrome", "chrome_crashpad_handler"}, []string{".config/chromium", ".config/google-chrome"}},
 }

@@ -10,9 +10,6 @@ import (
 	"cagerun/policy"
 )
 
-// givenDir holds the files that tools are pointed at in place of the home's.
-const givenDir = "/run/cagerun"
-
 // registryConfigs, below the home, tell tools which mirror to use.
 var registryConfigs = []string{
 	".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".config/go/env",
@@ -47,8 +44,7 @@ func (p *Plan) npmConfig(path string) []byte {
 	return p.config(path)
 }
 
-// addRegistries copies the settings for mirrors. npm and a snippet can be the
-// same executable, so npm is pointed away from ~/.npmrc rather than excused.
+// addRegistries copies the settings for mirrors.
 func (p *Plan) addRegistries() {
 	home := p.Layout.Home
 	for _, name := range registryConfigs {
@@ -68,8 +64,22 @@ func (p *Plan) addRegistries() {
 			settings = append(settings, line...)
 		}
 	}
-	p.Provide(givenDir+"/npmrc", settings)
-	p.Provide(givenDir+"/netrc", nil)
+	p.Provide(policy.GivenDir+"/npmrc", settings)
+}
+
+// addDetours points tools away from the stores that stay closed.
+func (p *Plan) addDetours() {
+	l := p.Layout
+	for i := range policy.Detours {
+		d := &policy.Detours[i]
+		if !l.Takes(d, p.host.resolve(filepath.Join(l.Home, d.Store)).path) {
+			continue
+		}
+		p.Env = append(p.Env, d.Variable+"="+d.Value)
+		if d.File != "" {
+			p.Provide(d.File, []byte(d.Content))
+		}
+	}
 }
 
 // AddIdentity gives tools the caller's mirrors, name and address, once the workspace
@@ -80,12 +90,7 @@ func (p *Plan) AddIdentity() {
 		return
 	}
 	p.addRegistries()
-	if l.InStore(filepath.Join(l.Home, ".npmrc")) {
-		p.Env = append(p.Env, "NPM_CONFIG_USERCONFIG="+givenDir+"/npmrc")
-	}
-	if l.InStore(filepath.Join(l.Home, ".netrc")) {
-		p.Env = append(p.Env, "NETRC="+givenDir+"/netrc")
-	}
+	p.addDetours()
 	own := filepath.Join(l.Home, ".gitconfig")
 	sources := []string{filepath.Join(cmp.Or(p.getenv("XDG_CONFIG_HOME"), filepath.Join(l.Home, ".config")), "git/config"), own}
 	if global := p.getenv("GIT_CONFIG_GLOBAL"); global != "" {

@@ -41,7 +41,7 @@ func (p *Plan) AddOutput(size, entries int64) (string, error) {
 	}
 	path := "/work/output"
 	if _, _, taken := p.mountOver(path); taken || len(p.below(path)) > 0 || policy.Within(path, p.Layout.Home) && p.Layout.Home != "/" {
-		path = givenDir + "/output"
+		path = policy.GivenDir + "/output"
 	}
 	p.Lend(path, Output, true)
 	return path, nil

@@ -149,6 +149,10 @@ func (r *run) executing(c *seccomp.Call) seccomp.Answer {
 	if r.refusesPush(c.PID, argv) {
 		return seccomp.Answer{Errno: unix.EPERM}
 	}
+	if policy.ExportsKeys(place.Path, argv, c.Passes) {
+		keys := policy.Access{Op: policy.Read, Path: r.layout.Home + "/.gnupg", Process: place.Path}
+		r.judge.Record(r.layout.Judge(keys), keys.Path, keys.Process)
+	}
 	r.judge.Ran(argv)
 	r.judge.Executed(place.Path)
 	r.layout.Ran(argv)

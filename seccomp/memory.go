@@ -11,7 +11,9 @@ import (
 // Bounds on what is read from a caller.
 const (
 	pageSize    = 4096 // the smallest; no read crosses such a boundary
+	word        = 8
 	maxArgs     = 64
+	maxEnv      = 512
 	maxArgBytes = 2048 // for a whole command line
 )
 
@@ -46,9 +48,22 @@ func (c *Call) text(addr uint64, limit int) (s string, whole bool) {
 	return string(all), false
 }
 
+// Passes reports whether the environment of an Exec has the entry.
+func (c *Call) Passes(entry string) bool {
+	for pointers := c.read(c.Args[c.spec.paths[0].path+2], make([]byte, maxEnv*word)); len(pointers) >= word; pointers = pointers[word:] {
+		addr := binary.NativeEndian.Uint64(pointers)
+		if addr == 0 {
+			break
+		}
+		if text, whole := c.text(addr, len(entry)+1); whole && text == entry {
+			return true
+		}
+	}
+	return false
+}
+
 // Argv gives the command line of an Exec; a long one ends in "...".
 func (c *Call) Argv() []string {
-	const word = 8
 	pointers := c.read(c.Args[c.spec.paths[0].path+1], make([]byte, maxArgs*word))
 	argv, room := []string{}, maxArgBytes
 	for ; len(pointers) >= word; pointers = pointers[word:] {
