@@ -1,14 +1,8 @@
 package main
 
 import (
-	"bufio"
-	"context"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/url"
-	"strings"
 	"sync"
 	"time"
 )
@@ -32,50 +26,12 @@ func desk(b *bench) {
 		b.ratio("`vet "+c[1]+"`", times[0], c[0]+" and "+millis(allowance), times[1]+allowance, 1)
 	}
 
-	call, _ := s.serve()
-	check := func() int { return call("/api/check", `{"snippet_text": "print(sum([10, 20, 30]))"}`) }
-	times := b.race(60, timeCall(check), s.timed("cagerun", "vet", "a.py"))
-	b.ratio("`POST /api/check`", times[0], "`vet`", times[1], noTarget)
+	server := s.serve()
+	check := func() int { return server.post("/api/check", `{"snippet_text": "print(sum([10, 20, 30]))"}`) }
+	times := b.race(60, rested(timeCall(check)), rested(s.timed("cagerun", "vet", "a.py")), rested(s.timed("python3", "a.py")))
+	b.ratio("`POST /api/check`, warm", times[0], "`vet`", times[1], noTarget)
+	b.ratio("The same", times[0], "python3", times[2], noTarget)
 	burst(b, b.scale(200), check)
-}
-
-func timeCall(call func() int) contender {
-	return func() time.Duration {
-		start := time.Now()
-		if status := call(); status != http.StatusOK {
-			failf("a call got status %d", status)
-		}
-		return time.Since(start)
-	}
-}
-
-// serve starts the service, and gives a function that posts to it. A call that
-// gets no whole answer has status 0.
-func (s *site) serve() (post func(path, body string) int, pid int) {
-	cmd := s.command("cagerun", "serve", "--listen", "127.0.0.1:0")
-	stdout := must(cmd.StdoutPipe())
-	s.start(cmd)
-	address := must(url.Parse(strings.TrimSpace(must(bufio.NewReader(stdout).ReadString('\n')))))
-	client := &http.Client{Timeout: time.Minute, Transport: &http.Transport{
-		DialContext: func(_ context.Context, network, host string) (conn net.Conn, err error) {
-			err = s.Do(func() error { conn, err = net.Dial(network, host); return err })
-			return conn, err
-		},
-	}}
-	s.b.cleanup(client.CloseIdleConnections)
-	return func(path, body string) int {
-		request := must(http.NewRequest(http.MethodPost, "http://"+address.Host+path, strings.NewReader(body)))
-		request.Header.Set("Authorization", "Bearer "+strings.TrimPrefix(address.Fragment, "token="))
-		response, err := client.Do(request)
-		if err != nil {
-			return 0
-		}
-		defer response.Body.Close()
-		if _, err := io.Copy(io.Discard, response.Body); err != nil {
-			return 0
-		}
-		return response.StatusCode
-	}, cmd.Process.Pid
 }
 
 func burst(b *bench, calls int, call func() int) {

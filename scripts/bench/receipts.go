@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"time"
 
 	"cagerun/receipt"
@@ -22,6 +23,15 @@ func receipts(b *bench) {
 	b.within(job("`receipts`"), times[0], 50*time.Millisecond)
 	b.within(job("`show`"), times[1], 50*time.Millisecond)
 	b.row(job("`verify`"), millis(times[2]), "", "", "", "", true)
+
+	server := old.serve()
+	for _, page := range [][2]string{
+		{"`GET /`", "/"}, {"`GET /receipts`", "/receipts"}, {"`GET /receipts/ID`", "/receipts/" + first}, {"The first 256 KiB of `GET /audit`", "/audit"},
+	} {
+		const most = 256 << 10 // all but /audit are shorter
+		times = b.race(30, timeCall(func() int { return server.call(http.MethodGet, page[1], "", most) }))
+		b.within(job(page[0]), times[0], 50*time.Millisecond)
+	}
 }
 
 // fillLog stores count copies of a real run's receipt, and gives the oldest id.
