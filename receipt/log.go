@@ -48,7 +48,7 @@ func (l *Log) Close() error {
 // openKey opens and reads the key; for writing, it first creates a missing log.
 func (l *Log) openKey(flags int) (*os.File, *signingKey, error) {
 	path := filepath.Join(l.dir, keyFile)
-	f, err := os.OpenFile(path, flags, 0)
+	f, err := openFile(path, flags)
 	if errors.Is(err, fs.ErrNotExist) {
 		if flags != os.O_RDONLY {
 			if err := create(l.dir); err != nil {
@@ -57,7 +57,7 @@ func (l *Log) openKey(flags int) (*os.File, *signingKey, error) {
 		} else if names, _ := os.ReadDir(l.dir); len(names) == 0 {
 			return nil, nil, errNoLog
 		}
-		f, err = os.OpenFile(path, flags, 0)
+		f, err = openFile(path, flags)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, l.keyLost()

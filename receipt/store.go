@@ -94,11 +94,22 @@ func (l *Log) openStore(write bool) (_ *store, err error) {
 		return nil, fmt.Errorf("lock %q: %w", s.lock.Name(), err)
 	}
 	for name, file := range map[string]**os.File{logFile: &s.log, indexFile: &s.index, headFile: &s.heads} {
-		if *file, err = os.OpenFile(filepath.Join(l.dir, name), flags, 0o600); err != nil && (write || !errors.Is(err, fs.ErrNotExist)) {
+		if *file, err = openFile(filepath.Join(l.dir, name), flags); err != nil && (write || !errors.Is(err, fs.ErrNotExist)) {
 			return nil, err
 		}
 	}
 	return s, s.findEnd()
+}
+
+// openFile spares each file the four calls by which os.OpenFile finds that it cannot be polled.
+func openFile(path string, flags int) (*os.File, error) {
+	for {
+		if fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600); err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
 }
 
 // unlock lets writers go on. What lies before size never changes.

@@ -2,8 +2,13 @@ package runtime
 
 import (
 	"errors"
+	"path/filepath"
+	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/rootfs"
 	"cagerun/runtime/wire"
@@ -26,10 +31,11 @@ func (r *run) resume(plan *rootfs.Plan, program *wire.Program) (err error) {
 	if err := r.journal.pause(r.group().Folders()); err != nil {
 		return err
 	}
+	absent := absentFromPath(program.Env)
 	if err := r.Await(); err != nil {
 		return err
 	}
-	if now, err := readCeiling(); err != nil || now.text != r.ceiling.text {
+	if now, err := readCeiling(); err != nil || now.text != r.ceiling.text || slices.ContainsFunc(absent, present) {
 		return ErrUnfit
 	}
 	if err := plan.FillScratch(ScratchDir, r.Scratch, rootfs.Options{UID: r.id.cageUID, GID: r.id.cageGID, Idmap: r.id.root()}); err != nil {
@@ -55,3 +61,12 @@ func (r *run) resume(plan *rootfs.Plan, program *wire.Program) (err error) {
 	rec.ID, rec.Timestamp, rec.Replay, rec.Command = fresh.ID, fresh.Timestamp, fresh.Replay, r.Command
 	return nil
 }
+
+// absentFromPath lists the folders of the PATH that the host lacks. A cage that is
+// built after one has appeared would show it.
+func absentFromPath(env []string) []string {
+	path, _ := policy.Getenv(env, "PATH")
+	return slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool { return !filepath.IsAbs(dir) || present(dir) })
+}
+
+func present(path string) bool { return unix.Access(path, unix.F_OK) == nil }

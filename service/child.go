@@ -32,9 +32,9 @@ type child struct {
 	conn   wire.Conn
 	// stop sends SIGTERM, and SIGKILL after stopGrace.
 	stop func()
-	// A warm child built its cage ahead, and meanwhile said what is in early.
-	warm  bool
-	early []wire.Message
+	// A warm child has a time to be replaced, and said what is in early while it built its cage.
+	replace *time.Timer
+	early   []wire.Message
 
 	gone           chan struct{}
 	stdout, stderr bytes.Buffer // whole once it is gone; a cage's output is not in them

@@ -34,7 +34,7 @@ func (s *Server) perform(d *design, t *task, hold func(*child) func(), listen fu
 			return nil
 		}
 		e := c.wait()
-		if !delivered && c.warm { // it had died while it waited
+		if !delivered && c.replace != nil { // it had died while it waited
 			e.status = StatusUnfit
 		}
 		return e

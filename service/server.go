@@ -1,4 +1,4 @@
-// Package service is the HTTP API and the desk. It judges nothing and builds no
+// Package service is the HTTP API, the desk, --service and MCP. It judges nothing and builds no
 // cage: every job is an ordinary cagerun child process, so one job's fault
 // cannot stall another, and receipts come from the same log as the CLI's.
 package service

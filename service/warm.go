@@ -16,6 +16,8 @@ const (
 	warmLife = 5 * time.Minute
 	// warmRetry is the pause after a warm cage could not be built.
 	warmRetry = 5 * time.Second
+	// longJob is when a cage is replaced though its job still runs.
+	longJob = 100 * time.Millisecond
 	// maxShelves bounds the designs that are kept warm.
 	maxShelves = 6
 )
@@ -96,6 +98,7 @@ func (p *pool) take(d *design) (c *child) {
 	}
 	if sh != nil && len(sh.idle) > 0 {
 		c, sh.idle = sh.idle[0], sh.idle[1:]
+		c.replace.Reset(longJob)
 	}
 	return c
 }
@@ -110,23 +113,22 @@ func (p *pool) ready() (count int) {
 }
 
 // refill keeps one place of a shelf filled. It builds the next cage only when the
-// last one's child has gone, so never at the cost of the call that took it.
+// last one's child has gone, so never at the cost of a short call that took it.
 func (s *Server) refill(ctx context.Context, sh *shelf) {
 	for ctx.Err() == nil {
-		pause, gone := warmRetry, (<-chan struct{})(nil) // calls go the cold way meanwhile, which reports the cause
-		c := s.build(sh.design)
+		replace, gone := time.NewTimer(warmRetry), (<-chan struct{})(nil)
+		c := s.build(sh.design) // without one, calls go the cold way, which reports the cause
 		if c != nil {
-			pause, gone = warmLife, c.gone
+			replace.Reset(warmLife)
+			c.replace, gone = replace, c.gone
 			s.pool.shelve(sh, c)
 		}
 		select {
 		case <-gone:
-		case <-time.After(pause):
+		case <-replace.C:
 		case <-ctx.Done():
 		}
-		if s.pool.withdraw(sh, c); c != nil {
-			<-c.gone
-		}
+		s.pool.withdraw(sh, c)
 	}
 }
 
@@ -141,7 +143,7 @@ func (s *Server) build(d *design) *child {
 		c.close()
 		return nil
 	}
-	c.warm, c.early = true, c.early[:len(c.early)-1]
+	c.early = c.early[:len(c.early)-1]
 	return c
 }
 

@@ -16,12 +16,19 @@ type scratchRun struct {
 	Stdout, Stderr string
 }
 
+func (s *service) awaitWarm(cages int) {
+	s.h.t.Helper()
+	if !eventually(func() bool {
+		return strings.Contains(s.call("/metrics", "").Body, fmt.Sprintln("cagerun_warm_cages", cages))
+	}) {
+		s.h.t.Fatalf("never %d warm cages", cages)
+	}
+}
+
 // runWarm posts once a warm cage is ready.
 func (s *service) runWarm(body string) scratchRun {
 	s.h.t.Helper()
-	if !eventually(func() bool { return strings.Contains(s.call("/metrics", "").Body, "cagerun_warm_cages 1\n") }) {
-		s.h.t.Fatal("no cage got warm")
-	}
+	s.awaitWarm(1)
 	return answered[scratchRun](s.call("/api/run", body))
 }
 
@@ -54,13 +61,19 @@ func TestWarmCageIsACageUsedOnce(t *testing.T) {
 func TestWarmCageGivesWayWhenItDoesNotFit(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		etc := h.replaceEtc()
+		h.prependPath("~/later/bin")
 		s := h.serve("--warm", "1")
 		tool := h.write("~/tools/hello", "#!/bin/sh\necho hello\n")
 		if got := s.runWarm(`{"command": ["` + tool + `"]}`); got.Stdout != "hello\n" {
 			t.Errorf("a program that the warm cage lacks: %+v", got)
 		}
 		s.runWarm(`{"command": ["true"]}`)
-		eventually(func() bool { return strings.Contains(s.call("/metrics", "").Body, "cagerun_warm_cages 1\n") })
+		s.awaitWarm(1)
+		h.write("~/later/bin/installed", "#!/bin/sh\necho installed\n")
+		if got := s.runWarm(`{"command": "installed"}`); got.Stdout != "installed\n" {
+			t.Errorf("a program in a new folder of the PATH: %+v", got)
+		}
+		s.awaitWarm(1)
 		h.write(etc+"/cagerun/ceiling.yaml", "pids: 50\n")
 		if got := s.runWarm(`{"command": ["true"]}`).Receipt.Policy.Settings.Pids; got != 50 {
 			t.Errorf("after the ceiling changed, pids is %d", got)
@@ -83,13 +96,6 @@ func TestWarmCheckGivesTheColdVerdict(t *testing.T) {
 			r := answered[receipt.Receipt](s.call("/api/check", jsonText(map[string]string{"language": language, "snippet_text": text})))
 			return verdict(&r)
 		}
-		ready := func(cages int) {
-			if !eventually(func() bool {
-				return strings.Contains(warm.call("/metrics", "").Body, fmt.Sprintln("cagerun_warm_cages", cages))
-			}) {
-				t.Fatalf("never %d warm cages", cages)
-			}
-		}
 		designs, used := 1, 0
 		for language, snippets := range map[string][]string{
 			"python":     {"import os; print(os.listdir(), os.listdir('/tmp'))", "import os; os.remove('snippet.py')", "open('big', 'w').write('x' * 2**21)", "def ("},
@@ -99,7 +105,7 @@ func TestWarmCheckGivesTheColdVerdict(t *testing.T) {
 			check(warm, language, "1")
 			designs++
 			for _, text := range snippets {
-				ready(designs)
+				warm.awaitWarm(designs)
 				if got, want := check(warm, language, text), check(cold, language, text); got != want {
 					t.Errorf("warm: %s\ncold: %s", got, want)
 				}
@@ -143,6 +149,20 @@ func TestWarmScratchJobIsTheCallersOwnRun(t *testing.T) {
 		h.cagerun("--service", "--scratch", "--", "no-such-program").status(127).stderrHas("command not found")
 		h.cagerun("--service", "--scratch", "--allow-command", "no-such-program", "--", "true").status(2).stderrHas("cagerun: --allow-command")
 		h.cagerun("verify").status(0)
+	})
+}
+
+func TestWarmCageIsReplacedWhileItsJobRuns(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.serveJobs("--warm", "1")
+		h.cagerun("--service", "--scratch", "--", "true").passed()
+		h.awaitMetric("cagerun_warm_cages 2")
+		p := h.start(h.caged("--service", "--scratch", "--", "sh", "-c", "echo up; sleep 600"))
+		p.expect("up")
+		h.awaitMetric("cagerun_warm_cages 2")
+		p.signal(syscall.SIGTERM)
+		p.wait().status(143)
+		h.awaitMetric("cagerun_warm_runs_total 1")
 	})
 }
 
