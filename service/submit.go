@@ -105,7 +105,7 @@ func follow(service *wire.Conn, warn func(string)) (*runtime.Result, error) {
 			return nil, errLost
 		}
 		// A reply that cannot be sent shows at the next Receive.
-		switch m.Kind { //nolint:exhaustive // the rest are not for a client
+		switch m.Kind {
 		case warned:
 			warn(m.Text(0))
 		case askPlace:
