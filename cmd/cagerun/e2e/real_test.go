@@ -41,7 +41,7 @@ var realProjects = []struct {
 	{source: "go github.com/creack/pty v1.1.24", suite: goTest},
 	{source: "go github.com/gorilla/websocket v1.5.3", suite: goTest},
 	{source: "npm qs 6.14.0 tape@5.9.0 for-each@0.3.5 has-override-mistake@1.0.1 has-proto@1.2.0 es-value-fixtures@1.7.1 iconv-lite@0.5.2 mock-property@1.1.0 safer-buffer@2.1.2", suite: tape},
-	{source: "npm tar-fs 2.1.1 tape@5.9.0 rimraf@2.7.1", suite: tape},
+	{source: "npm minimist 1.2.8 tape@5.9.0", suite: tape},
 	{source: "deb sed 4.9", suite: automake, dated: `\.log$`},
 	{source: "deb zlib 1.2.13.dfsg", suite: suite{"./configure && make -j2 && make test", `\*\*\* zlib.* test \w+`}, dated: `\.log$`},
 	{source: "deb gzip 1.12", suite: automake, dated: `\.log$`},
