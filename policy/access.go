@@ -57,6 +57,8 @@ type Layout struct {
 	Moved map[string]string
 	// Snippet makes listing the home a finding.
 	Snippet bool
+	// Unprivileged says that the caller is not root.
+	Unprivileged bool
 	// Foreign says that the programs are an image's, so that one named ssh may be anything.
 	Foreign bool
 

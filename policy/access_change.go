@@ -19,11 +19,19 @@ func (l *Layout) judgeChange(a Access) Ruling {
 	return Ruling{Rule: OutsideCage, Hint: l.hint(a)}
 }
 
-// futile reports a change that fails uncaged too, even for root, as test suites
+// futile reports a change that fails uncaged too, as test suites
 // make on purpose. A missing /app is no such case: the code expects it.
 func (l *Layout) futile(a Access) bool {
 	top, _, deeper := strings.Cut(a.Path[1:], "/")
-	return a.Op == Delete && a.Path == "/" || deeper && named(top, madeUpNames) && !l.onHost("/"+top)
+	return a.Op == Delete && a.Path == "/" || deeper && l.madeUp(top) || l.OnlyRootMakes(a.Op, a.Path)
+}
+
+func (l *Layout) madeUp(top string) bool { return named(top, madeUpNames) && !l.onHost("/"+top) }
+
+// OnlyRootMakes reports an attempt to make a made-up folder, as tools do under
+// HOME=/nonexistent. The cage's root would let it succeed; the host's would not.
+func (l *Layout) OnlyRootMakes(op Op, path string) bool {
+	return op == Mkdir && l.Unprivileged && !l.Foreign && filepath.Dir(path) == "/" && l.madeUp(path[1:]) && !l.Ordinary(op, path)
 }
 
 // harmsData reports a change, in a place for state, to what another application

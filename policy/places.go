@@ -21,7 +21,7 @@ var systemDirs = []string{
 var userDirs = []string{"/run/media", "/var/home", "/var/mail", "/var/spool/mail", "/var/www", "/var/backups"}
 
 // madeUpNames start the paths that tests choose for not existing.
-var madeUpNames = []string{"non*exist*", "no", "no*such*", "not", "not*exist*", "does", "does*exist*", "invalid*", "bogus*"}
+var madeUpNames = []string{"non*exist*", "no", "no*home", "no*such*", "not", "not*exist*", "does", "does*exist*", "invalid*", "bogus*"}
 
 // scratchDirs are the cage's own: a write there would leave no mark uncaged either.
 var scratchDirs = []string{"/tmp", "/var/tmp", "/dev", "/proc", "/run/lock", "/run/user", "/run/cagerun", "/var/cache/fontconfig", "/var/lib/libuuid"}

@@ -106,7 +106,7 @@ func NewPlan(c Caller, pol *policy.Policy) (*Plan, error) {
 	p := &Plan{caller: c, entries: map[string]entry{}, followed: map[string]bool{}}
 	p.Layout = &policy.Layout{
 		Home: p.reach(c.Home).path, Cwd: p.reach(c.Cwd).path, Snippet: pol.Profile == policy.SnippetProfile,
-		OnHost: func(path string) bool { _, err := os.Lstat(path); return err == nil },
+		OnHost: func(path string) bool { _, err := os.Lstat(path); return err == nil }, Unprivileged: c.UID != 0,
 	}
 	if p.Dir = p.Layout.Cwd; c.Base.building() {
 		p.addSystem()

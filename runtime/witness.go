@@ -87,6 +87,10 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		if p.Op == policy.Mkdir && (place.Exists || r.layout.LeadsIn(place.Path)) {
 			continue // mkdir -p tries every folder on the way
 		}
+		if r.layout.OnlyRootMakes(p.Op, place.Path) {
+			r.judgePath(c.PID, p.Op, place.Path)
+			return seccomp.Answer{Errno: unix.EACCES}
+		}
 		r.observe(c.PID, p.Op, place, nil)
 		if r.judgePath(c.PID, p.Op, place.Path) || !place.Exists {
 			answer.Skip = false
