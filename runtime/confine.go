@@ -72,7 +72,8 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 		return err
 	}
 	command.Cgroups, command.Processes, command.Affinity = terms.Join, terms.Processes, terms.Affinity
-	if profile.PinnedCPUs = terms.Pinned; terms.Pinned {
+	if profile.PinnedCPUs, profile.CountThreads = terms.Pinned, terms.CountThreads; terms.Pinned || terms.CountThreads {
+		r.counts = make(chan chan<- struct{})
 		if err := r.filter(command, profile, mayBeUnwitnessed); err != nil {
 			return err
 		}

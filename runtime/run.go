@@ -114,6 +114,7 @@ type run struct {
 
 	uncovering sync.Mutex // one question to init at a time
 	uncovered  chan struct{}
+	counts     chan chan<- struct{}
 }
 
 // Run runs the request, and ends it early if ctx is cancelled. With an error

@@ -63,6 +63,8 @@ func (r *run) supervise(ctx context.Context) error {
 			r.halt()
 		case <-look.C:
 			look.Reset(r.checkUsage())
+		case counted := <-r.counts:
+			r.count(counted)
 		case <-disk.C:
 			r.checkDisk()
 		case <-cancelled:

@@ -9,6 +9,7 @@ import (
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/rootfs"
+	"cagerun/runtime/limits"
 )
 
 // roomy is space enough that the disk can be looked at half as often, which keeps
@@ -39,6 +40,23 @@ func (r *run) checkUsage() time.Duration {
 		r.hitLimit(policy.ProcessLimit)
 	}
 	return max(reading.Next, time.Millisecond)
+}
+
+// awaitCount holds a new thread back until the others have been counted.
+func (r *run) awaitCount() {
+	counted := make(chan struct{})
+	select {
+	case r.counts <- counted:
+		<-counted
+	case <-r.cage.ended:
+	}
+}
+
+func (r *run) count(counted chan<- struct{}) {
+	defer close(counted)
+	if r.proc != "" && limits.Tasks(r.proc) > r.limits.Pids {
+		r.hitLimit(policy.ProcessLimit)
+	}
 }
 
 // lastReading catches a limit that the command met just before its end. Without

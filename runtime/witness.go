@@ -68,6 +68,8 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 			fd, err := rootfs.Unexecutable(flags)
 			return fd, errnoOf(err)
 		}}
+	case seccomp.Thread:
+		return seccomp.Answer{First: []func(){r.awaitCount}}
 	case seccomp.Exec:
 		return r.executing(c)
 	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown, seccomp.Confine:

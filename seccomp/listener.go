@@ -143,6 +143,9 @@ func (l *Listener) answer(n *notification) Answer {
 		}
 		return l.witness.Called(&Call{PID: pid, Args: n.args, spec: spec})
 	}
+	if n.nr == unix.SYS_CLONE && n.args[0]&union(namespaceFlags) == 0 {
+		return l.witness.Called(&Call{PID: pid, Args: n.args, spec: &witnessed{name: "clone", action: Thread}})
+	}
 	name, _ := libseccomp.ScmpSyscall(n.nr).GetName() // every trapped call was looked up by name
 	if slices.ContainsFunc(absent, func(g group) bool { return slices.Contains(g.names(), name) }) {
 		l.witness.Refused(pid, name, true)

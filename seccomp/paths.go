@@ -34,6 +34,7 @@ const (
 	Allocate               // disk space, which fallocate takes faster than any watchdog looks
 	Confine                // the caller, with Landlock
 	Memfd                  // an anonymous file
+	Thread                 // a clone that makes one, and no namespace
 )
 
 // A witnessed call is one that the listener or the tripwire can decode.

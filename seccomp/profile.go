@@ -19,6 +19,9 @@ type Profile struct {
 	Unwitnessed bool
 	// PinnedCPUs refuses a change of affinity, when that is what limits CPU.
 	PinnedCPUs bool
+	// CountThreads traps the making of a thread, where nothing else would tell that
+	// the limit refused one. C libraries block signals for it, so it gets no EINTR.
+	CountThreads bool
 	// NamedPrograms traps memfd_create, because Landlock lets any memfd be executed.
 	// The witness must answer in its place, and never let it go on.
 	NamedPrograms bool
@@ -79,7 +82,11 @@ func (p Profile) rules() []rule {
 	add(forbidden, p.trap(fail(unix.EPERM)))
 	add(absent, p.trap(fail(unix.ENOSYS)))
 	// clone3 keeps its flags in memory, so it stays unknown and libc uses clone.
-	rules = append(rules, byFlags("clone", 0, namespaceFlags, p.trap(fail(unix.EPERM)))...)
+	cloneFlags := namespaceFlags
+	if p.CountThreads && !p.Unwitnessed {
+		cloneFlags = slices.Concat(namespaceFlags, []uint64{unix.CLONE_THREAD})
+	}
+	rules = append(rules, byFlags("clone", 0, cloneFlags, p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, byFlags("unshare", 0, slices.Concat(namespaceFlags, []uint64{unix.CLONE_NEWTIME}), p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, ioctlRules()...)
 

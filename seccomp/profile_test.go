@@ -13,7 +13,7 @@ import (
 )
 
 func variants() []Profile {
-	return []Profile{{}, {TrapReads: true}, {Unwitnessed: true}, {PinnedCPUs: true, Root: true}}
+	return []Profile{{}, {TrapReads: true}, {Unwitnessed: true}, {PinnedCPUs: true, Root: true, CountThreads: true}}
 }
 
 // A machine runs a compiled filter as the kernel would.

@@ -100,6 +100,9 @@ type Terms struct {
 	Join []int
 	// Processes is its RLIMIT_NPROC, or 0.
 	Processes int64
+	// CountThreads asks for Tasks before each new thread: a burst of them can meet a
+	// limit that the user chose and be gone between two readings.
+	CountThreads bool
 	// Affinity is its CPU mask; when Pinned, that is the CPU limit and must not change.
 	Affinity string
 	Pinned   bool
@@ -119,6 +122,8 @@ func (g *Group) Terms() (Terms, error) {
 		// The kernel keeps no record of a refused fork. The slack lets the
 		// watchdog see the limit passed, even while processes come and go.
 		t.Processes += g.Pids / 8
+	} else {
+		t.CountThreads = true
 	}
 
 	// libcontainer widens init's affinity; the command gets the caller's again.

@@ -222,3 +222,21 @@ func TestLimitLeavesNoCgroupOfAForgottenRun(t *testing.T) {
 		next.wait().passed()
 	})
 }
+
+func TestLimitFindsABurstOfThreadsThatEndsAtOnce(t *testing.T) {
+	each(t, rootAndUser, func(_ *testing.T, h *host) {
+		h.write("burst.c", `#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+static void *idle(void *unused) { pause(); return unused; }
+int main(int argc, char **argv) {
+	pthread_t thread;
+	for (int i = atoi(argv[1]); i > 0 && pthread_create(&thread, NULL, idle, NULL) == 0; i--) {}
+}`)
+		h.must("cc", "-pthread", "-o", "burst", "burst.c")
+		h.cage("--pids", "8", "--", "./burst", "7").passed()
+		for range 5 {
+			h.cage("--pids", "8", "--", "./burst", "50").held(policy.ProcessLimit)
+		}
+	})
+}
