@@ -144,12 +144,13 @@ func (b *builder) split(path string, k kind) error {
 			continue // it has just gone, or is not the caller's to see
 		}
 		e := entry{kind: k, dir: info.IsDir()}
-		if info.Mode().Type() == fs.ModeSymlink {
+		switch {
+		case info.Mode().Type() == fs.ModeSymlink:
 			target, _ := os.Readlink(name)
 			e = entry{kind: link, data: []byte(target)}
-		} else if !e.dir && !info.Mode().IsRegular() {
+		case !e.dir && !info.Mode().IsRegular():
 			continue
-		} else if e.dir && !b.mayList(name, info.Mode(), k) {
+		case e.dir && !b.mayList(name, info.Mode(), k):
 			e = entry{kind: folder, dir: true, mode: fs.ModeSticky} // and no permission at all
 		}
 		if err = b.create(filepath.Join(frame, child.Name()), e); err == nil && e.kind == k {

@@ -91,7 +91,7 @@ func (g *Group) openV2(leaf string) error {
 	c := &cgroup{tier: Cgroup2, fs: g.fs, dirs: []string{leaf}, show: map[string]string{mountPoint: mountPoint + leaf}}
 	enabled, _ := cgroups.ReadFile(g.fs+filepath.Dir(leaf), "cgroup.subtree_control")
 	c.limitsCPU = slices.Contains(strings.Fields(enabled), "cpu")
-	return g.create(c, map[string]string{"": g.fs + leaf}, "cgroup.procs")
+	return g.create(c, map[string]string{"": g.fs + leaf})
 }
 
 func (g *Group) openV1(own map[string]string) error {
@@ -106,12 +106,20 @@ func (g *Group) openV1(own map[string]string) error {
 		c.dirs, paths[controller] = append(c.dirs, leaf), g.fs+leaf
 		c.show[mountPoint+"/"+controller] = mountPoint + leaf
 	}
-	// A thread that moves only itself takes no lock that would stall.
-	return g.create(c, paths, "tasks")
+	return g.create(c, paths)
+}
+
+// joinFile takes the command into a leaf. On v1, a thread that moves only itself
+// takes no lock that would stall.
+func joinFile() string {
+	if cgroups.IsCgroup2UnifiedMode() {
+		return "cgroup.procs"
+	}
+	return "tasks"
 }
 
 // create makes the leaf and has libcontainer's cgroup manager set its limits.
-func (g *Group) create(c *cgroup, paths map[string]string, joinFile string) (err error) {
+func (g *Group) create(c *cgroup, paths map[string]string) (err error) {
 	defer func() {
 		if err != nil {
 			Remove(g.fs, c.dirs)
@@ -122,12 +130,12 @@ func (g *Group) create(c *cgroup, paths map[string]string, joinFile string) (err
 			return fmt.Errorf("create the cgroup %s: %w", mountPoint+dir, err)
 		}
 		// The command joins with the rights of whoever opened the file.
-		fd, err := unix.Open(g.fs+dir+"/"+joinFile, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(g.fs+dir+"/"+joinFile(), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("open the cgroup %s: %w", mountPoint+dir, err)
 		}
 		c.join = append(c.join, fd)
-		_ = unix.Flock(fd, unix.LOCK_SH) // see sweep
+		_ = unix.Flock(fd, unix.LOCK_SH) // see Sweep
 	}
 	resources := &cgroups.Resources{Memory: g.Memory, PidsLimit: &g.Pids, SkipDevices: true}
 	if c.tier == Cgroup2 || cgroups.PathExists(g.fs+c.dirs[0]+"/memory.memsw.limit_in_bytes") {
@@ -148,7 +156,7 @@ func (g *Group) create(c *cgroup, paths map[string]string, joinFile string) (err
 	if g.scope == nil {
 		time.AfterFunc(sweepPause, func() {
 			for _, dir := range c.dirs {
-				go sweep(filepath.Dir(g.fs+dir), joinFile)
+				go Sweep(filepath.Dir(g.fs + dir))
 			}
 		})
 	}
@@ -159,17 +167,19 @@ func (g *Group) create(c *cgroup, paths map[string]string, joinFile string) (err
 // goes without its lock.
 const sweepPause = 500 * time.Millisecond
 
-// sweep removes the leaves of runs that were killed and that no journal names any
-// more. A live run holds a lock on its own, and the kernel removes no full one.
-func sweep(parent, joinFile string) {
+// Sweep removes from a cgroup the leaves of runs that were killed, and that no journal
+// names any more. A live run holds a lock on its own, and the kernel removes no full one.
+func Sweep(parent string) {
 	leaves, _ := names(parent) // the next run tries again
-	time.Sleep(sweepPause)
+	leaves = slices.DeleteFunc(leaves, func(name string) bool {
+		return !strings.HasPrefix(name, "cagerun-CR-") || strings.Contains(name, ".") // a scope is systemd's
+	})
+	if len(leaves) > 0 {
+		time.Sleep(sweepPause)
+	}
 	for _, name := range leaves {
-		if !strings.HasPrefix(name, "cagerun-CR-") || strings.Contains(name, ".") { // a scope is systemd's
-			continue
-		}
 		leaf := parent + "/" + name
-		if fd, err := unix.Open(leaf+"/"+joinFile, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		if fd, err := unix.Open(leaf+"/"+joinFile(), unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
 			if unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil {
 				_ = unix.Rmdir(leaf)
 			}

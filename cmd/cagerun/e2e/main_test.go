@@ -7,6 +7,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/opencontainers/cgroups"
+
+	"cagerun/runtime/limits"
 	"cagerun/scripts/testenv"
 )
 
@@ -20,11 +23,22 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	status := m.Run()
+	sweepCgroups()
 	if err := testenv.RemoveAll(suiteDir); err != nil {
 		fmt.Fprintln(os.Stderr, "remove the fixtures:", err)
 		status = 1
 	}
 	os.Exit(status)
+}
+
+// sweepCgroups removes what runs left that a test killed, as their next run would.
+func sweepCgroups() {
+	own, _ := cgroups.ParseCgroupFile("/proc/self/cgroup") // without cgroups nothing is left
+	var sweeps sync.WaitGroup
+	for controller, dir := range own {
+		sweeps.Go(func() { limits.Sweep(filepath.Join("/sys/fs/cgroup", controller, dir)) })
+	}
+	sweeps.Wait()
 }
 
 // binary puts cagerun where every identity can run it.
