@@ -3,10 +3,7 @@ package workspace
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"cagerun/workspace/git"
 )
@@ -246,37 +243,4 @@ func (c *Changes) resume() error {
 		}
 	}
 	return nil
-}
-
-// flush makes the files that will displace others durable first, and the plan
-// that finds what they displaced. The overlay ignores fsync, so after a power cut
-// a rename could leave an empty file in place of a good one.
-func (m *mover) flush(steps []int) error {
-	const oneByOne = 32
-	var paths []string
-	for _, i := range steps {
-		from, to := m.sides(&m.Entries[i])
-		if from.hasContent() && paths == nil {
-			paths = []string{m.dir + "/plan.json", m.dir + "/journal.json"}
-		}
-		if from.exists() && to.isFile() {
-			paths = append(paths, m.source(i))
-		}
-	}
-	if len(paths) > oneByOne {
-		return pathError("sync", m.dir, unix.Syncfs(int(m.lock.Fd())))
-	}
-	var files []*os.File
-	for _, path := range paths {
-		if f, err := openRegular(path); err == nil { // else it has moved already, or the move will say
-			files = append(files, f)
-			// Start them all, so that one commit of the filesystem's journal serves all.
-			_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-		}
-	}
-	var err error
-	for _, f := range files {
-		err = errors.Join(err, f.Sync(), f.Close())
-	}
-	return err
 }

@@ -104,20 +104,22 @@ func lockDir(dir string, how int) (*os.File, error) {
 	return f, nil
 }
 
-// overlayAttribute reads what the overlay noted on a file or directory of a layer.
-func overlayAttribute(path, name string) (value string, ok bool) {
-	fd, err := openNoLinks(path, readFlags)
-	if err != nil {
-		return "", false
-	}
-	defer unix.Close(fd)
-	var buf [256]byte
-	n, err := unix.Fgetxattr(fd, "user.overlay."+name, buf[:])
-	return string(buf[:max(n, 0)]), err == nil
+func (s *Stage) cachesUntouched() bool {
+	return !slices.ContainsFunc(s.trees, func(t *tree) bool { return t.role == roleCache && !t.copied && !s.layerEmpty(t) })
 }
 
-// isOpaque reports whether a directory of a layer hides the one below it.
-func isOpaque(dir string) bool {
-	value, _ := overlayAttribute(dir, "opaque")
-	return value == "y"
+func (s *Stage) keepCaches() {
+	if err := keepCaches(s.StateDir, s.dir, s.Root, s.treeRecords()); err != nil {
+		s.Warn("the next run's caches will be colder: " + err.Error())
+	}
+}
+
+func keepCaches(stateDir, dir, root string, trees []treeRecord) error {
+	var err error
+	for i, t := range trees {
+		if t.Role == roleCache && !t.Copied && root != "" {
+			err = errors.Join(err, keepCache(part(dir, "upper", i), keptDir(stateDir, root, string(t.Path))))
+		}
+	}
+	return err
 }

@@ -171,20 +171,6 @@ func (g *cargo) usersOwn(name string, now git.Entry, class policy.Class) bool {
 		g.after.Verify(now.ID) == nil
 }
 
-// blobID gives git's name for a file's content, or "".
-func blobID(repo *git.Repo, path string, n *node) git.ID {
-	content, err := openContent(path, n)
-	if err != nil {
-		return ""
-	}
-	defer content.Close()
-	id, err := repo.BlobID(content, n.Size)
-	if err != nil {
-		return ""
-	}
-	return id
-}
-
 func (g *cargo) checkIndex() error {
 	index, err := g.after.Index()
 	if err != nil {
@@ -298,60 +284,4 @@ func (g *cargo) checkMove(ref string, from, to git.ID) error {
 		g.visit(name, now, "the branch "+strings.TrimPrefix(ref, "refs/heads/"), func() bool { return false })
 		return nil
 	})
-}
-
-// keepUntracked reverts the run's work on repositories if, by whatever way, it
-// would make a hidden file count as tracked: the next run would not hide it.
-func (r *review) keepUntracked() {
-	var hidden []string
-	for path, g := range r.guards {
-		if g == guardHidden {
-			hidden = append(hidden, path)
-		}
-	}
-	if len(hidden) == 0 {
-		return
-	}
-	var involved []*entry
-	for i := range r.entries {
-		if e := &r.entries[i]; !e.dropped && !e.Revert && (e.inGit() || len(r.gitDirsAbove(e.path())) > 0 || r.gitDirAt(e.path()).possible) {
-			involved = append(involved, e)
-		}
-	}
-	if len(involved) == 0 {
-		return
-	}
-	// A hard link to a secret is hidden whether or not it is tracked.
-	before := tracked(hostFiles{}, hidden, r.worktrees(false))
-	for _, path := range tracked(afterFiles{r}, hidden, r.worktrees(true)) {
-		if slices.Contains(before, path) {
-			continue
-		}
-		name := display(path, r.Root)
-		r.report(policy.Finding{Rule: policy.Secrets, Target: name, What: name + " in the index", Hint: overrideHint(name, policy.Secrets, guardHidden)})
-		for _, e := range involved {
-			e.Class, e.explained = guardHidden.class(), true
-		}
-	}
-}
-
-// worktrees lists in order the directories that hold a .git, before or after the run.
-func (r *review) worktrees(after bool) []string {
-	var dirs []string
-	for _, t := range r.trees {
-		dirs = append(dirs, t.worktrees...)
-	}
-	if after {
-		for dir := range r.named {
-			if r.final[dir+"/.git"] != nil {
-				dirs = append(dirs, dir)
-			}
-		}
-		dirs = slices.DeleteFunc(dirs, func(dir string) bool {
-			e := r.changed(dir + "/.git")
-			return e != nil && !e.New.exists() || e == nil && !lstat(dir+"/.git").exists()
-		})
-	}
-	slices.Sort(dirs)
-	return slices.Compact(dirs)
 }

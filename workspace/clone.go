@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
@@ -173,4 +174,19 @@ func eachExtent(f *os.File, size int64, visit func(start, length int64) error) e
 		}
 	}
 	return nil
+}
+
+// sparePrefix starts the names that exist in an overlay only while we work.
+const sparePrefix = ".cagerun-spare-"
+
+func (p place) spare() place { return place{p.dir, sparePrefix + rand.Text(), p.parent} }
+
+func rename(from, to place, flags uint) error {
+	return to.wrap("move to", unix.Renameat2(from.dir, from.name, to.dir, to.name, flags))
+}
+
+// dressOpen sets mode and time by descriptor: by name, the command could swap in a link.
+func dressOpen(fd int, like *node) error {
+	times := [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(like.Mtime)}
+	return errors.Join(unix.Fchmod(fd, like.Mode&^unix.S_IFMT), unix.UtimesNanoAt(unix.AT_FDCWD, procfs.FD(fd), times[:], 0))
 }

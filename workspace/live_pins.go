@@ -230,20 +230,3 @@ func (l *Live) lose(path string, dir bool) {
 		}
 	}
 }
-
-// opened reports an open of a hidden file while it had no cover. The kernel does
-// not say whose it was.
-func (l *Live) opened(e event) {
-	allowed, ok := l.exposed[e.path]
-	switch {
-	case !ok || l.paused:
-	case allowed > 0 && e.mask&unix.IN_OPEN != 0:
-		l.exposed[e.path]--
-	default:
-		name := display(e.path, l.Root)
-		l.report(policy.Finding{
-			Rule: policy.ProjectSecretRead, Target: e.path, Hint: "--allow-read " + policy.Quote(name),
-			What: name + ", or something else did, in the instant after it was replaced",
-		})
-	}
-}

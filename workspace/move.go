@@ -2,13 +2,8 @@ package workspace
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-
-	"cagerun/internal/procfs"
 
 	"golang.org/x/sys/unix"
 )
@@ -163,20 +158,6 @@ func (m *mover) markMoved(i int) {
 	}
 }
 
-// makeParents makes the directories that the host has removed meanwhile.
-func (m *mover) makeParents(dir string, e *entry) error {
-	if !lstat(parentOf(dir)).exists() && len(parentOf(dir)) > len(m.Trees[e.Tree].Base) {
-		if err := m.makeParents(parentOf(dir), e); err != nil {
-			return err
-		}
-	}
-	p, err := m.tree.at(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(p.wrap("make", unix.Mkdirat(p.dir, p.name, 0o777)), p.chown(m.ownerOf(&m.Trees[e.Tree].Top)))
-}
-
 func (m *mover) ownerOf(n *node) *Owner {
 	if !m.AsRoot {
 		return nil
@@ -184,335 +165,35 @@ func (m *mover) ownerOf(n *node) *Owner {
 	return &Owner{int(n.UID), int(n.GID)}
 }
 
-func (m *mover) stepDir(p place, i int) error {
-	from, to := m.sides(&m.Entries[i])
-	switch {
-	case !to.exists():
-		// What others have put there since stays, and the directory with it.
-		err := unix.Unlinkat(p.dir, p.name, unix.AT_REMOVEDIR)
-		if missing(err) || errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EBUSY) {
-			return nil
+// flush makes the files that will displace others durable first, and the plan
+// that finds what they displaced. The overlay ignores fsync, so after a power cut
+// a rename could leave an empty file in place of a good one.
+func (m *mover) flush(steps []int) error {
+	const oneByOne = 32
+	var paths []string
+	for _, i := range steps {
+		from, to := m.sides(&m.Entries[i])
+		if from.hasContent() && paths == nil {
+			paths = []string{m.dir + "/plan.json", m.dir + "/journal.json"}
 		}
-		return p.wrap("remove", err)
-	case from.exists(), m.addWhole(p, i):
-		return nil
+		if from.exists() && to.isFile() {
+			paths = append(paths, m.source(i))
+		}
 	}
-	err := unix.Mkdirat(p.dir, p.name, to.Mode&permissions|0o700)
-	if !errors.Is(err, unix.EEXIST) {
-		m.undisturbed[i] = true
-		return p.wrap("make", err)
+	if len(paths) > oneByOne {
+		return pathError("sync", m.dir, unix.Syncfs(int(m.lock.Fd())))
 	}
-	if now, _ := p.stat(); !now.isDir() {
-		return errConflict
+	var files []*os.File
+	for _, path := range paths {
+		if f, err := openRegular(path); err == nil { // else it has moved already, or the move will say
+			files = append(files, f)
+			// Start them all, so that one commit of the filesystem's journal serves all.
+			_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+		}
 	}
-	m.undisturbed[i] = m.resuming
-	return nil
-}
-
-func (m *mover) dressDir(i int) error {
-	e := &m.Entries[i]
-	from, to := m.sides(e)
-	made := !from.exists() && m.undisturbed[i]
-	fd, err := openNoLinks(e.path(), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return ignoreUnreadable(err)
-	}
-	defer unix.Close(fd)
-	p := place{fd, ".", e.path()}
-	now, err := p.stat()
-	if err == nil && made && (now.UID != to.UID || now.GID != to.GID) {
-		err = p.chown(m.ownerOf(to))
-	}
-	// A new directory keeps the setgid bit that it inherits; the command's is dropped.
-	mode := to.Mode&(permissions|unix.S_ISGID) | now.Mode&unix.S_ISGID
-	if err == nil && (made || from.exists() && !from.sameMode(to)) && mode != now.Mode&^unix.S_IFMT {
-		err = p.wrap("set the mode of", unix.Fchmodat(fd, ".", mode, 0))
-	}
-	if err == nil && m.undisturbed[i] && now.Mtime != to.Mtime {
-		_ = p.setMtime(to.Mtime) // only its owner may
+	var err error
+	for _, f := range files {
+		err = errors.Join(err, f.Sync(), f.Close())
 	}
 	return err
-}
-
-// source is where the file that enters the tree lies now.
-func (m *mover) source(i int) string {
-	if slot := m.slot(i, m.to); m.direction == backward || m.slots[slot] {
-		return slot
-	}
-	return m.inLayer(&m.Entries[i])
-}
-
-// beside names the one temporary file that a move between filesystems needs.
-func (m *mover) beside(p place) place {
-	return place{p.dir, sparePrefix + filepath.Base(m.dir), p.parent}
-}
-
-// passesOn reports whether a directory gives its group or an ACL to new files,
-// which a file that is renamed into it would miss.
-func (m *mover) passesOn(p place) bool {
-	inherits, ok := m.inherits[p.parent]
-	if !ok {
-		dir, _ := place{p.dir, ".", p.parent}.stat() // the move itself will report
-		_, err := unix.Lgetxattr(p.parent, "system.posix_acl_default", nil)
-		inherits = m.direction == forward && (err == nil || dir.Mode&unix.S_ISGID != 0 && !m.AsRoot && int(dir.GID) != os.Getegid())
-		m.inherits[p.parent] = inherits
-	}
-	return inherits
-}
-
-// cannotRename reports a filesystem boundary, or one without renameat2's flags.
-func cannotRename(err error) bool { return errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EINVAL) }
-
-func (m *mover) add(p place, i int) error {
-	_, to := m.sides(&m.Entries[i])
-	if m.resuming {
-		_ = unix.Unlinkat(p.dir, m.beside(p).name, 0) // there is seldom one
-		if now, _ := p.stat(); matches(p.path(), &now, to) {
-			return nil
-		}
-	}
-	src, err := m.store.at(m.source(i))
-	if err != nil {
-		return err
-	}
-	if err = unix.EXDEV; !m.passesOn(p) {
-		err = rename(src, p, unix.RENAME_NOREPLACE)
-	}
-	if cannotRename(err) {
-		err = m.addCopy(src, p, to)
-	}
-	if errors.Is(err, unix.EEXIST) {
-		return errConflict
-	}
-	return err
-}
-
-// relink makes p another name of a file that was copied into the tree before, if there is one.
-func (m *mover) relink(p place, n *node) bool {
-	path, ok := m.placed[n.Link]
-	if !ok {
-		return false
-	}
-	var c cursor
-	defer c.close()
-	first, err := c.at(path)
-	if err != nil {
-		return false
-	}
-	now, _ := first.stat() // nothing matches nothing
-	return matches(path, &now, n) && unix.Linkat(first.dir, first.name, p.dir, p.name, 0) == nil
-}
-
-// addCopy gives a copy its name only when it is whole, and never over another file.
-func (m *mover) addCopy(src, p place, n *node) error {
-	if m.relink(p, n) {
-		return nil
-	}
-	if !n.isFile() {
-		return clone(src, p, n, m.ownerOf(n))
-	}
-	f, err := m.unnamedCopy(src, p, n)
-	if errors.Is(err, unix.EOPNOTSUPP) {
-		return m.viaTemp(src, p, n, func(temp place) error {
-			if now, _ := p.stat(); now.exists() {
-				return unix.EEXIST
-			}
-			return rename(temp, p, 0)
-		})
-	} else if err != nil {
-		return err
-	}
-	return errors.Join(linkOpen(f, p), f.Close())
-}
-
-func (m *mover) unnamedCopy(src, p place, n *node) (*os.File, error) {
-	fd, err := unix.Openat(p.dir, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return nil, p.wrap("create", err)
-	}
-	f := os.NewFile(uintptr(fd), p.path())
-	source, err := src.open()
-	if err == nil {
-		err = errors.Join(fillLike(f, source, n, m.ownerOf(n)), source.Close())
-	}
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
-}
-
-func linkOpen(f *os.File, p place) error {
-	return p.wrap("create", unix.Linkat(unix.AT_FDCWD, procfs.FD(int(f.Fd())), p.dir, p.name, unix.AT_SYMLINK_FOLLOW))
-}
-
-// viaTemp makes a durable copy beside p, and hands it to install. Where it can,
-// it names the copy only at the last moment.
-func (m *mover) viaTemp(src, p place, n *node, install func(temp place) error) error {
-	temp := m.beside(p)
-	defer unix.Unlinkat(temp.dir, temp.name, 0) //nolint:errcheck // it is gone unless a step failed
-	if m.relink(temp, n) {
-		return install(temp)
-	}
-	f, err := (*os.File)(nil), error(unix.EOPNOTSUPP)
-	if n.isFile() {
-		f, err = m.unnamedCopy(src, p, n)
-	}
-	switch {
-	case err == nil:
-		err = errors.Join(f.Sync(), linkOpen(f, temp), f.Close())
-	case errors.Is(err, unix.EOPNOTSUPP):
-		err = errors.Join(clone(src, temp, n, m.ownerOf(n)), syncFile(temp, n))
-	}
-	if err != nil {
-		return err
-	}
-	copyAttributes(temp.shortPath(), src.shortPath())
-	return install(temp)
-}
-
-func syncFile(p place, n *node) error {
-	if !n.isFile() {
-		return nil
-	}
-	f, err := p.open()
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}
-
-// displace takes a file out of the tree, and puts the other side there if it has one.
-func (m *mover) displace(p place, i int) error {
-	from, to := m.sides(&m.Entries[i])
-	now, err := p.stat()
-	if err != nil || !now.exists() && !to.exists() {
-		return err
-	}
-	slot, err := m.aside.at(m.slot(i, m.from))
-	if err != nil {
-		return err
-	}
-	var src place
-	if to.exists() {
-		if src, err = m.store.at(m.source(i)); err != nil {
-			return err
-		}
-	}
-	if m.resuming {
-		_ = unix.Unlinkat(p.dir, m.beside(p).name, 0) // there is seldom one
-		if done, err := m.finishDisplace(p, src, slot, &now, i); done {
-			return err
-		}
-	}
-	if !matches(p.path(), &now, from) {
-		return errConflict
-	}
-	if !to.exists() {
-		if err = rename(p, slot, 0); err == nil {
-			return checkDisplaced(slot, &now, func() error { return rename(slot, p, unix.RENAME_NOREPLACE) })
-		}
-	} else if err = unix.EXDEV; !m.keepsOwner(&now, to) {
-		exchange := func() error { return rename(src, p, unix.RENAME_EXCHANGE) }
-		if err = exchange(); err == nil {
-			if err := checkDisplaced(src, &now, exchange); err != nil {
-				return err
-			}
-			return rename(src, slot, 0)
-		}
-	}
-	if !cannotRename(err) {
-		return err
-	}
-	return m.displaceByCopy(p, src, slot, &now, to)
-}
-
-// checkDisplaced closes the gap between looking and moving: if what left the
-// tree is not what we looked at, it goes back.
-func checkDisplaced(p place, looked *node, putBack func() error) error {
-	if unchanged(p, looked) {
-		return nil
-	}
-	return errors.Join(errConflict, putBack())
-}
-
-func unchanged(p place, looked *node) bool {
-	now, _ := p.stat() // nothing is unlike anything
-	return now.Inode == looked.Inode && now.Mtime == looked.Mtime && now.Size == looked.Size
-}
-
-// keepsOwner reports whether a file must be rewritten where it is, because no
-// file that we make could have its owner or group.
-func (m *mover) keepsOwner(now, to *node) bool {
-	return !m.AsRoot && now.isFile() && to.isFile() && !now.linked() && now.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 &&
-		(int(now.UID) != os.Geteuid() || int(now.GID) != os.Getegid())
-}
-
-func (m *mover) displaceByCopy(p, src, slot place, now, to *node) error {
-	temp := place{slot.dir, "partial", slot.parent}
-	_ = unix.Unlinkat(temp.dir, temp.name, 0) // there is seldom one
-	if err := clone(p, temp, now, m.ownerOf(now)); err != nil {
-		return err
-	}
-	copyAttributes(temp.shortPath(), p.shortPath())
-	if err := errors.Join(syncFile(temp, now), rename(temp, slot, 0)); err != nil {
-		return err
-	}
-	unlessChanged := func(move func() error) error {
-		if !unchanged(p, now) {
-			return errConflict
-		}
-		return move()
-	}
-	switch {
-	case !to.exists():
-		return unlessChanged(func() error { return p.wrap("remove", unix.Unlinkat(p.dir, p.name, 0)) })
-	case m.keepsOwner(now, to):
-		if err := unlessChanged(func() error { return rewrite(p, src, to) }); !errors.Is(err, fs.ErrPermission) {
-			return err
-		}
-	}
-	return m.viaTemp(src, p, to, func(temp place) error { return unlessChanged(func() error { return rename(temp, p, 0) }) })
-}
-
-// rewrite is the one move that is not atomic. The old content is in its slot by then.
-func rewrite(p, src place, to *node) error {
-	source, err := src.open()
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	fd, err := unix.Openat(p.dir, p.name, unix.O_WRONLY|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return p.wrap("write", err)
-	}
-	f := os.NewFile(uintptr(fd), p.path())
-	if err := copyData(f, source); err != nil {
-		return errors.Join(fmt.Errorf("%w; its old content is kept with the run", err), f.Close())
-	}
-	_ = dressOpen(fd, to) // only its owner may
-	return f.Close()
-}
-
-// finishDisplace recognises a removal or a replacement that was made, wholly or in part.
-func (m *mover) finishDisplace(p, src, slot place, now *node, i int) (done bool, err error) {
-	from, to := m.sides(&m.Entries[i])
-	if !to.exists() { // something else has taken its place
-		return m.slots[slot.path()] && !matches(p.path(), now, from), nil
-	}
-	inSource, _ := src.stat() // if it is missing, it has moved
-	switch {
-	case matches(src.path(), &inSource, from) && !matches(src.path(), &inSource, to):
-		return true, rename(src, slot, 0) // killed just after the exchange
-	case !inSource.exists():
-		return true, nil
-	case !m.slots[slot.path()] || matches(p.path(), now, from):
-		return false, nil
-	case matches(p.path(), now, to):
-		return true, nil
-	}
-	start := node{Mode: to.Mode, Size: now.Size, blocks: now.blocks}
-	if m.keepsOwner(now, to) && now.Size < to.Size && start.hash(src.path()) == nil && sameContent(p.path(), now, &start) {
-		return true, rewrite(p, src, to)
-	}
-	return false, nil
 }

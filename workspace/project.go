@@ -129,3 +129,49 @@ func (s *Stage) globalGitConfig() []policy.GitSetting {
 	}
 	return settings
 }
+
+// worktrees lists in order the directories that hold a .git, before or after the run.
+func (r *review) worktrees(after bool) []string {
+	var dirs []string
+	for _, t := range r.trees {
+		dirs = append(dirs, t.worktrees...)
+	}
+	if after {
+		for dir := range r.named {
+			if r.final[dir+"/.git"] != nil {
+				dirs = append(dirs, dir)
+			}
+		}
+		dirs = slices.DeleteFunc(dirs, func(dir string) bool {
+			e := r.changed(dir + "/.git")
+			return e != nil && !e.New.exists() || e == nil && !lstat(dir+"/.git").exists()
+		})
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+// blobID gives git's name for a file's content, or "".
+func blobID(repo *git.Repo, path string, n *node) git.ID {
+	content, err := openContent(path, n)
+	if err != nil {
+		return ""
+	}
+	defer content.Close()
+	id, err := repo.BlobID(content, n.Size)
+	if err != nil {
+		return ""
+	}
+	return id
+}
+
+// enclosing gives the nearest of the sorted dirs above a path, or "".
+func enclosing(path string, dirs []string) string {
+	for path != "/" {
+		path = filepath.Dir(path)
+		if _, ok := slices.BinarySearch(dirs, path); ok {
+			return path
+		}
+	}
+	return ""
+}

@@ -88,7 +88,7 @@ func (s *Stage) loadRecord() (*record, error) {
 		t := &tree{index: i, role: stored.Role, path: string(stored.Path), base: string(stored.Base), top: stored.Top, copied: stored.Copied}
 		if t.role != roleCache && t.role != roleGit && t.base == t.path {
 			t.findings, _ = scan(t.path, s.StateDir, nil, Owner{}) // a tree that is gone has no links
-			t.listings = nil                                     // they are of today, not of the run's start
+			t.listings = nil                                       // they are of today, not of the run's start
 		}
 		s.trees = append(s.trees, t)
 	}
@@ -97,4 +97,49 @@ func (s *Stage) loadRecord() (*record, error) {
 		err = errors.Join(err, s.override(string(path)))
 	}
 	return &r, err
+}
+
+// Recover deals with the stage of a run whose supervisor died. An apply that had
+// begun is finished. Otherwise the changes are judged, and wait for approval
+// unless the judge, which should hold the run's findings, says BLOCKED, or they
+// may hold a granted secret. Of the options it uses Home, StateDir, RunDir, RunID, Judge and Warn.
+func Recover(o Options) (Result, error) {
+	if c, err := Load(o.StateDir, o.RunID); err == nil {
+		defer c.Close()
+		for _, f := range c.Findings {
+			o.Judge.Find(f)
+		}
+		for _, name := range c.LeftOut {
+			o.Judge.Find(policy.Finding{Rule: policy.WriteConflict, Target: name})
+		}
+		return c.summary(), c.tidy(nil)
+	} else if !errors.Is(err, ErrNoChanges) {
+		return Result{}, err
+	}
+	s, err := newStage(o)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Result{}, nil
+	} else if err != nil {
+		return Result{}, err
+	}
+	r, err := s.loadRecord()
+	if r == nil || err != nil {
+		return Result{}, err
+	}
+	// A secret's value died with the supervisor, and nothing on disk may stand for it.
+	if r.Secrets && (r.Live || !s.untouched()) {
+		target := "its changes could not be searched for the secrets that it was granted"
+		if !r.Live {
+			target += ", so they are withheld"
+		}
+		s.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: target})
+	}
+	if r.Live {
+		return s.recoverLive(r.Secrets)
+	}
+	s.Policy.Hold = true
+	if err := removeAll(s.dir + "/slots"); err != nil {
+		return Result{}, err
+	}
+	return s.Finish(Ending{NeverApply: r.Secrets})
 }

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -65,4 +66,68 @@ func (m *mover) addWhole(p place, i int) bool {
 		}
 	}
 	return true
+}
+
+// makeParents makes the directories that the host has removed meanwhile.
+func (m *mover) makeParents(dir string, e *entry) error {
+	if !lstat(parentOf(dir)).exists() && len(parentOf(dir)) > len(m.Trees[e.Tree].Base) {
+		if err := m.makeParents(parentOf(dir), e); err != nil {
+			return err
+		}
+	}
+	p, err := m.tree.at(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(p.wrap("make", unix.Mkdirat(p.dir, p.name, 0o777)), p.chown(m.ownerOf(&m.Trees[e.Tree].Top)))
+}
+
+func (m *mover) stepDir(p place, i int) error {
+	from, to := m.sides(&m.Entries[i])
+	switch {
+	case !to.exists():
+		// What others have put there since stays, and the directory with it.
+		err := unix.Unlinkat(p.dir, p.name, unix.AT_REMOVEDIR)
+		if missing(err) || errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EBUSY) {
+			return nil
+		}
+		return p.wrap("remove", err)
+	case from.exists(), m.addWhole(p, i):
+		return nil
+	}
+	err := unix.Mkdirat(p.dir, p.name, to.Mode&permissions|0o700)
+	if !errors.Is(err, unix.EEXIST) {
+		m.undisturbed[i] = true
+		return p.wrap("make", err)
+	}
+	if now, _ := p.stat(); !now.isDir() {
+		return errConflict
+	}
+	m.undisturbed[i] = m.resuming
+	return nil
+}
+
+func (m *mover) dressDir(i int) error {
+	e := &m.Entries[i]
+	from, to := m.sides(e)
+	made := !from.exists() && m.undisturbed[i]
+	fd, err := openNoLinks(e.path(), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return ignoreUnreadable(err)
+	}
+	defer unix.Close(fd)
+	p := place{fd, ".", e.path()}
+	now, err := p.stat()
+	if err == nil && made && (now.UID != to.UID || now.GID != to.GID) {
+		err = p.chown(m.ownerOf(to))
+	}
+	// A new directory keeps the setgid bit that it inherits; the command's is dropped.
+	mode := to.Mode&(permissions|unix.S_ISGID) | now.Mode&unix.S_ISGID
+	if err == nil && (made || from.exists() && !from.sameMode(to)) && mode != now.Mode&^unix.S_IFMT {
+		err = p.wrap("set the mode of", unix.Fchmodat(fd, ".", mode, 0))
+	}
+	if err == nil && m.undisturbed[i] && now.Mtime != to.Mtime {
+		_ = p.setMtime(to.Mtime) // only its owner may
+	}
+	return err
 }

@@ -1,0 +1,208 @@
+package workspace
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+)
+
+// An explorer lists folders in parallel, each only once it is watched, so that
+// nothing made meanwhile goes unseen.
+type explorer struct {
+	*sentry
+	tree    *tree
+	scoped  bool
+	mask    uint32
+	helpers sync.WaitGroup
+	idle    chan struct{}
+
+	mu           sync.Mutex
+	found, heads []string
+	err          error
+}
+
+// explore watches dir and all folders below it. It gives, parents first, what
+// there may be protected or secret, or is a FIFO.
+func (y *sentry) explore(dir string, mask uint32, scoped bool) ([]string, error) {
+	t := y.realTree(dir)
+	if t == nil || y.guardOf(dir, t.path) != "" {
+		return nil, nil
+	}
+	x := &explorer{sentry: y, tree: t, scoped: scoped, mask: mask, idle: make(chan struct{}, 3)}
+	x.visit(dir, y.gitRole(dir+"/any", policy.Link) != policy.GitData)
+	x.helpers.Wait()
+	for _, dir := range x.heads {
+		y.repos[dir] = true
+	}
+	slices.Sort(x.found)
+	return x.found, x.err
+}
+
+func (x *explorer) visit(dir string, inRepo bool) {
+	fd, err := openNoLinks(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		if !missing(err) && ignoreUnreadable(err) != nil {
+			x.add(dir, nil, false, err)
+		}
+		return
+	}
+	var entries []dirent
+	stamp, known := "", false
+	if err = x.watch.add(fd, dir, x.mask); err == nil {
+		if stamp, entries, known = x.recall(fd, dir); !known || inRepo {
+			entries, err = readDirents(fd, dir)
+		}
+	}
+	_ = unix.Close(fd)
+	hasHead := slices.ContainsFunc(entries, func(e dirent) bool { return strings.EqualFold(e.path[len(dir)+1:], "HEAD") })
+	inRepo = inRepo || hasHead
+	var found, below []string
+	parent := filepath.Base(dir)
+	for _, e := range entries {
+		name, kind := e.path[len(dir)+1:], (node{Mode: e.format}).kind()
+		if inRepo && parent == "objects" && len(name) == 2 && kind == policy.Directory {
+			continue // loose objects, which nothing protects
+		}
+		if inRepo || !known && (e.format == unix.S_IFIFO || x.ruled(x.tree, e.path, kind, x.scoped) || policy.SecrecyOf(parent, name) != policy.NotSecret) {
+			found = append(found, e.path)
+		}
+		if kind == policy.Directory && x.guards[e.path] == "" {
+			below = append(below, e.path)
+		}
+	}
+	if x.add(dir, found, hasHead, err); stamp != "" && len(found) == 0 && !inRepo && err == nil {
+		x.remember(dir, stamp, below, known)
+	}
+	for i := 0; i < len(below) && err == nil; i++ {
+		if len(below) < 8 || !x.delegate(below[i], inRepo) {
+			x.visit(below[i], inRepo)
+		}
+	}
+}
+
+// recall gives a folder's stamp, and its subfolders if it is known to be plain. No
+// command can change what a folder lists without moving its ctime.
+func (x *explorer) recall(fd int, dir string) (stamp string, below []dirent, known bool) {
+	const coarsestClock = 2 * time.Second
+	var st unix.Stat_t
+	if x.plain == nil || unix.Fstat(fd, &st) != nil || x.began-st.Ctim.Nano() < int64(coarsestClock) {
+		return "", nil, false
+	}
+	stamp = strconv.FormatUint(st.Ino, 36) + "." + strconv.FormatInt(st.Ctim.Nano(), 36) + "/"
+	names, known := strings.CutPrefix(x.plain.known[dir], stamp)
+	if !known {
+		return stamp, nil, false
+	}
+	for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == '/' }) {
+		below = append(below, dirent{dir + "/" + name, unix.S_IFDIR})
+	}
+	return stamp, below, true
+}
+
+func (x *explorer) remember(dir, stamp string, below []string, known bool) {
+	listing := []byte(stamp)
+	for _, path := range below {
+		listing = append(listing, path[len(dir):]...)
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.plain.listings = append(x.plain.listings, dir, string(listing)); !known {
+		x.plain.reread++
+	}
+}
+
+// recallPlain spares explore the folders that were plain under the very same rules,
+// until done is called.
+func (y *sentry) recallPlain(project []byte) (done func()) {
+	const worthKeeping = 100
+	program, _ := os.Stat("/proc/self/exe") // it holds the built-in rules
+	if program == nil {
+		return func() {}
+	}
+	rules := fmt.Sprintf("%v %d %q %t %q %q %q", program.ModTime(), program.Size(), project, y.Policy.LockDeps, y.overrides, y.controls, slices.Sorted(maps.Keys(y.guards)))
+	for _, a := range y.aliases {
+		rules += fmt.Sprintf("%q %q", a.name, a.target)
+	}
+	for _, t := range y.trees {
+		rules += fmt.Sprintf("%q %q", t.role, t.path)
+	}
+	memory := filepath.Join(y.StateDir, "scans", digest("plain "+y.Root))
+	y.plain = &scanner{}
+	y.plain.listings = []string{"rules", digest(rules)}
+	if y.plain.recall(memory); y.plain.known["rules"] != digest(rules) {
+		y.plain.known = nil
+	}
+	return func() {
+		if y.plain.reread > worthKeeping {
+			y.plain.remember(memory)
+		}
+		y.plain = nil
+	}
+}
+
+func (x *explorer) delegate(dir string, inRepo bool) bool {
+	select {
+	case x.idle <- struct{}{}:
+		x.helpers.Go(func() {
+			x.visit(dir, inRepo)
+			<-x.idle
+		})
+		return true
+	default:
+		return false
+	}
+}
+
+func (x *explorer) add(dir string, found []string, hasHead bool, err error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.found = append(x.found, found...); hasHead {
+		x.heads = append(x.heads, dir)
+	}
+	if x.err == nil && !errors.Is(err, unix.ENOENT) {
+		x.err = err
+	}
+}
+
+// A dirent is a path and its type, such as S_IFDIR.
+type dirent struct {
+	path   string
+	format uint32
+}
+
+// readDirents lists an open folder at one allocation for each name.
+func readDirents(fd int, dir string) ([]dirent, error) {
+	const lengthAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
+	buf, _ := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buf)
+	var entries []dirent
+	for {
+		n, err := unix.Getdents(fd, buf[:])
+		if n <= 0 {
+			return entries, pathError("list", dir, err)
+		}
+		for rest := buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
+			name := rest[nameAt : nameAt+slices.Index(rest[nameAt:], 0)]
+			if string(name) == "." || string(name) == ".." {
+				continue
+			}
+			e := dirent{dir + "/" + string(name), uint32(rest[typeAt]) << 12}
+			if e.format == unix.DT_UNKNOWN {
+				e.format = lstat(e.path).format()
+			}
+			entries = append(entries, e)
+		}
+	}
+}

@@ -1,0 +1,203 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+// settleTime lets a new file be written before it is judged and kept.
+const settleTime = 10 * time.Millisecond
+
+// judgeSoon has the next sweep judge a path of the command's, if a rule may cover it.
+func (l *Live) judgeSoon(path string) {
+	if l.mayBeRuled(path) {
+		l.due[path] = cmp.Or(l.due[path], time.Now())
+		l.sweepSoon(settleTime)
+	}
+}
+
+// mayBeRuled goes by the name alone, and a link there would be judged most strictly.
+func (l *Live) mayBeRuled(path string) bool {
+	return isGitMarker(filepath.Base(path)) || l.suspect(path, policy.Link, true)
+}
+
+func (l *Live) sweepSoon(within time.Duration) {
+	if l.timer == nil || l.pause > within && l.timer.Stop() {
+		l.pause, l.timer = within, time.AfterFunc(within, l.tick)
+	}
+}
+
+// tick sweeps, and comes again ever more slowly while a call is under way.
+func (l *Live) tick() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stopped {
+		return
+	}
+	l.land(func(f *flight) bool { return f.Finished() })
+	young := l.sweep(false)
+	if l.timer = nil; len(l.flights)+len(l.doubts)+len(l.due) > 0 {
+		if l.pause = min(2*l.pause, time.Second); len(l.doubts) > 0 || young {
+			l.pause = min(l.pause, settleTime)
+		}
+		l.timer = time.AfterFunc(l.pause, l.tick)
+	}
+}
+
+// sweep takes out the protected paths that the command has made. The last one
+// comes when the cage is dead. young says that some were left to settle.
+func (l *Live) sweep(last bool) (young bool) {
+	clear(l.gitDirs)
+	l.settleDoubts(last)
+	paths := slices.Sorted(maps.Keys(l.due))
+	for _, path := range slices.Backward(paths) {
+		if !last && time.Since(l.due[path]) < settleTime {
+			young = true
+			continue
+		}
+		coming := l.coming(path)
+		if l.claimed(path) {
+			l.must(l.judgeClaim(path, last, coming))
+		}
+		if !coming {
+			delete(l.due, path)
+		}
+	}
+	return young
+}
+
+// coming reports whether a call that is under way may yet make something at a path.
+func (l *Live) coming(path string) bool {
+	return slices.ContainsFunc(l.flights, func(f *flight) bool {
+		return f.To == path || f.Way == Renames && f.To != "" && policy.Within(path, f.To)
+	})
+}
+
+func (l *Live) judgeClaim(path string, last, coming bool) error {
+	was, now := l.notes[path], lstat(path)
+	if !now.exists() {
+		if !was.Old.exists() && !coming {
+			return l.release(path) // whatever comes there next may be the user's
+		}
+		return nil
+	}
+	if len(l.gitDirsAbove(path)) > 0 || filepath.Base(path) == ".git" {
+		l.must(l.watchWrites(path))
+		if !last && l.unfinished(path, &now) {
+			return nil
+		}
+	}
+	e := l.entryAt(path, node{}, now)
+	wakes := !was.Old.exists() && l.wakes(path)
+	if wakes {
+		e.raise(gitControl)
+	}
+	switch {
+	case !e.Revert, l.inSecondCheckout(&e), was.Old.exists() && now.Inode == was.Old.Inode && now.Ctime == was.Old.Ctime:
+		return nil
+	case now.isDir():
+		return l.takeOutFolder(&e, last, wakes)
+	}
+	name := display(path, l.Root)
+	l.report(policy.Finding{Rule: e.Rule, Target: name, Hint: overrideHint(name, e.Rule, e.Guard)})
+	err := l.takeOut(&e)
+	if l.contest(path); err != nil {
+		return err
+	}
+	if was.Old.hasContent() {
+		return l.copyPath(l.keptAt(was.Slot), path, &was.Old)
+	} else if coming {
+		return nil
+	}
+	return l.release(path)
+}
+
+// watchWrites hears of every write to a file that only its content makes harmless.
+func (l *Live) watchWrites(path string) error {
+	if l.watch == nil {
+		return nil
+	}
+	return l.watch.also(parentOf(path), unix.IN_MODIFY)
+}
+
+// unfinished reports a file that git is still setting up, and that can do nothing so far.
+func (l *Live) unfinished(path string, n *node) bool {
+	if filepath.Base(path) == ".git" {
+		if target, ok := git.Pointer(hostFiles{}, path, "gitdir: "); ok {
+			return l.staged(target) && !l.gitDirAt(target).after
+		}
+	}
+	if base := filepath.Base(path); n.isLink() && len(base) == len("tXXXXXX") && base[0] == 't' { // git init's test for links
+		target, _ := os.Readlink(path)
+		return target == "testing"
+	}
+	if filepath.Base(path) == "gitdir" { // git writes it before the .git that points back
+		target, ok := git.Pointer(hostFiles{}, path, "")
+		return !ok || l.staged(target) && lstat(target).Size == 0
+	}
+	return n.isFile() && n.Size == 0 && l.gitRole(path, policy.File) != policy.GitCommand
+}
+
+// wakes reports whether a new name completes a git directory around files that
+// were there before, and that git would now obey.
+func (l *Live) wakes(path string) bool {
+	dir := parentOf(path)
+	return isGitMarker(filepath.Base(path)) && l.gitDirAt(dir).after && !l.completeBefore(dir) && slices.ContainsFunc(hostFiles{}.Names(dir), func(name string) bool {
+		return policy.GitRoleOf(name, policy.File) != policy.GitData && !l.madeByCommand(dir+"/"+name) && !isEmptyDir(dir+"/"+name)
+	})
+}
+
+func (l *Live) completeBefore(dir string) bool {
+	return git.MakeDir(slices.DeleteFunc(hostFiles{}.Names(dir), func(name string) bool { return l.madeByCommand(dir + "/" + name) }))
+}
+
+func isEmptyDir(path string) bool { return lstat(path).isDir() && len(hostFiles{}.Names(path)) == 0 }
+
+// inSecondCheckout is isSecondCheckout, for a work tree that the command has made.
+func (l *Live) inSecondCheckout(e *entry) bool {
+	l.final = map[string]*entry{}
+	defer func() { l.final = nil }()
+	for dir := parentOf(e.path()); l.madeByCommand(dir); dir = parentOf(dir) {
+		if marker := lstat(dir + "/.git"); marker.exists() {
+			l.final[dir], l.final[dir+"/.git"] = &entry{New: lstat(dir)}, &entry{New: marker}
+		}
+	}
+	return l.isSecondCheckout(e)
+}
+
+// takeOutFolder leaves a folder until the end, since its files are judged one by
+// one, unless the folder itself does harm.
+func (l *Live) takeOutFolder(e *entry, last, harmful bool) (err error) {
+	name := display(e.path(), l.Root)
+	if harmful {
+		l.find(e.Rule, name)
+		l.contest(e.path())
+		walk(e.path(), func(path string, n node) bool {
+			if !n.isDir() {
+				err = errors.Join(err, l.takeOut(&entry{Path: exact(path), Tree: e.Tree, New: n, Class: e.Class}))
+			}
+			return true
+		})
+		if err == nil {
+			err = removeAll(e.path())
+		}
+		return err
+	}
+	if last && !l.notes[e.path()].Old.exists() && isEmptyDir(e.path()) {
+		if !slices.ContainsFunc(l.taken, func(t takenOut) bool { return policy.Within(t.Entry.path(), e.path()) }) {
+			l.report(policy.Finding{Rule: e.Rule, Target: name, Hint: overrideHint(name, e.Rule, e.Guard)})
+		}
+		return os.Remove(e.path())
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package workspace
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// An overlay is a mounted tree, which the command is changing as we work.
+type overlay struct {
+	*tree
+	// as runs a step with the cage's identity.
+	as func(step func())
+}
+
+func (s *Stage) inOverlay(t *tree, work func(*overlay)) {
+	s.copyUp.Lock()
+	defer s.copyUp.Unlock()
+	if t.mount != nil {
+		work(&overlay{t, s.asCage})
+	}
+}
+
+// asCage runs step with the cage's ids when root started the run: the overlay
+// maps no others, and root's powers have no business there.
+func (s *Stage) asCage(step func()) {
+	if s.Owner == nil {
+		step()
+		return
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	was, err := s.Owner.Assume()
+	if err == nil {
+		step()
+	}
+	_, _ = was.Assume() // root can always return to its own ids
+}
+
+// openDirIn opens a directory without following a link or leaving the mount.
+func openDirIn(dir int, name string) (int, error) {
+	return unix.Openat2(dir, name, &unix.OpenHow{
+		Flags:   unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+	})
+}
+
+// at runs work on a path of the overlay, and leaves its directory's time as it was.
+func (o *overlay) at(path string, work func(place) error) error {
+	dir, err := openDirIn(int(o.mount.Fd()), relative(filepath.Dir(path), o.path))
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	parent := place{dir, ".", filepath.Dir(path)}
+	before, err := parent.stat()
+	if err != nil {
+		return err
+	}
+	return errors.Join(work(place{dir, filepath.Base(path), parent.parent}), parent.setMtime(before.Mtime))
+}
+
+// rebuild replaces a directory by an equal one that lies wholly in the upper layer.
+func (o *overlay) rebuild(path string) {
+	o.as(func() {
+		_ = o.at(path, func(p place) error {
+			fresh := p.spare()
+			if err := moveDir(p, fresh); err != nil {
+				return moveDir(fresh, p)
+			}
+			return rename(fresh, p, unix.RENAME_NOREPLACE)
+		})
+	})
+}
+
+// moveDir moves what one directory holds into another, and removes the first.
+func moveDir(from, to place) error {
+	was, err := from.stat()
+	if err != nil || len(from.parent) > maxPath {
+		return errors.Join(err, unix.ENAMETOOLONG)
+	}
+	src, err := openDirIn(from.dir, from.name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(src)
+	if err := unix.Mkdirat(to.dir, to.name, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	dst, err := openDirIn(to.dir, to.name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dst)
+	names, err := readNames(src)
+	err = errors.Join(err, unix.Fchmod(src, 0o700), unix.Fchmod(dst, 0o700))
+	for i := 0; err == nil && i < len(names); i++ {
+		a, b := place{src, names[i], from.path()}, place{dst, names[i], to.path()}
+		switch err = rename(a, b, unix.RENAME_NOREPLACE); {
+		case errors.Is(err, unix.EXDEV), errors.Is(err, unix.EEXIST):
+			err = moveDir(a, b)
+		case errors.Is(err, unix.EOVERFLOW):
+			if err = cloneLive(a, b); err == nil {
+				err = unix.Unlinkat(a.dir, a.name, 0)
+			}
+		}
+	}
+	if err := errors.Join(err, dressOpen(dst, &was)); err != nil {
+		return errors.Join(err, dressOpen(src, &was))
+	}
+	return unix.Unlinkat(from.dir, from.name, unix.AT_REMOVEDIR)
+}
+
+// cloneLive copies a file or a link of an overlay.
+func cloneLive(from, to place) error {
+	n, err := from.stat()
+	if err != nil || n.isLink() {
+		return errors.Join(err, cloneLink(from, to), to.setMtime(n.Mtime))
+	}
+	fd, err := unix.Openat2(from.dir, from.name, &unix.OpenHow{Flags: readFlags, Resolve: unix.RESOLVE_NO_XDEV})
+	if err != nil {
+		return err
+	}
+	src := os.NewFile(uintptr(fd), from.path())
+	defer src.Close()
+	dst, err := to.create()
+	if err != nil {
+		return err
+	}
+	return errors.Join(fillLike(dst, src, &n, nil), dst.Close())
+}
+
+// forgetOrigin has the overlay look a file up afresh. A name that was copied up
+// goes on showing the host's inode, and a link to it the copy's: the two then have
+// separate locks, and renaming one onto the other fails with ESTALE. The copy
+// itself stays, so descriptors that are open on it lose nothing.
+func (o *overlay) forgetOrigin(path string) {
+	o.as(func() {
+		_ = o.at(path, func(p place) error {
+			spare := p.spare()
+			if err := unix.Linkat(p.dir, p.name, spare.dir, spare.name, 0); err != nil {
+				return err
+			}
+			old, _ := p.stat()
+			if fresh, err := spare.stat(); err != nil || fresh.id() == old.id() || unix.Unlinkat(p.dir, p.name, 0) != nil {
+				return unix.Unlinkat(spare.dir, spare.name, 0)
+			}
+			return rename(spare, p, unix.RENAME_NOREPLACE)
+		})
+	})
+}
+
+// relink replaces the first name by a copy, and the others by links to that.
+func (o *overlay) relink(names []string) {
+	replace := func(p place, fill func(spare place) error) error {
+		spare := p.spare()
+		defer unix.Unlinkat(spare.dir, spare.name, 0) //nolint:errcheck // it is gone unless a step failed
+		if err := fill(spare); err != nil {
+			return err
+		}
+		return rename(spare, p, 0)
+	}
+	o.as(func() {
+		_ = o.at(names[0], func(first place) error {
+			err := replace(first, func(spare place) error { return cloneLive(first, spare) })
+			for i := 1; err == nil && i < len(names); i++ {
+				err = o.at(names[i], func(p place) error {
+					return replace(p, func(spare place) error { return unix.Linkat(first.dir, first.name, spare.dir, spare.name, 0) })
+				})
+			}
+			return err
+		})
+	})
+}
+
+// overlayAttribute reads what the overlay noted on a file or directory of a layer.
+func overlayAttribute(path, name string) (value string, ok bool) {
+	fd, err := openNoLinks(path, readFlags)
+	if err != nil {
+		return "", false
+	}
+	defer unix.Close(fd)
+	var buf [256]byte
+	n, err := unix.Fgetxattr(fd, "user.overlay."+name, buf[:])
+	return string(buf[:max(n, 0)]), err == nil
+}
+
+// isOpaque reports whether a directory of a layer hides the one below it.
+func isOpaque(dir string) bool {
+	value, _ := overlayAttribute(dir, "opaque")
+	return value == "y"
+}

@@ -1,0 +1,142 @@
+package workspace
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"cagerun/policy"
+	"cagerun/workspace/git"
+)
+
+// SecretFiles lists the untracked secret files below a directory, and the
+// configuration files there that hold credentials. It leaves out those in granted.
+func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials []string, err error) {
+	found, err := scan(dir, stateDir, nil, Owner{})
+	guards := secretsIn(dir, &found, granted)
+	for _, path := range slices.Sorted(maps.Keys(guards)) {
+		switch guards[path] {
+		case guardHidden:
+			secrets = append(secrets, path)
+		case guardScrubbed:
+			credentials = append(credentials, path)
+		default:
+		}
+	}
+	return secrets, credentials, err
+}
+
+// secretsIn decides on the suspects of a scan, and on the configuration of its repositories.
+func secretsIn(root string, found *findings, granted []string) map[string]guard {
+	// A grant of the tree, or of a folder above it, does not name its secrets.
+	granted = slices.DeleteFunc(slices.Clone(granted), func(path string) bool { return policy.Within(root, path) })
+	secrecy, ledTo := map[string]policy.Secrecy{}, map[string]string{}
+	for _, path := range found.suspects {
+		kind := policy.SecrecyOf(filepath.Base(filepath.Dir(path)), filepath.Base(path))
+		if policy.WithinAny(path, granted) {
+			continue
+		}
+		if _, isLink := slices.BinarySearch(found.links, path); isLink { // the secret is where it leads
+			target, err := filepath.EvalSymlinks(path)
+			if err != nil || !policy.Within(target, root) {
+				continue
+			}
+			ledTo[path], path = target, target
+		}
+		secrecy[path] = kind
+	}
+	// The cage can read a tracked file from git's objects anyway.
+	secrets := slices.DeleteFunc(slices.Collect(maps.Keys(secrecy)), func(path string) bool { return secrecy[path] == policy.Credentials })
+	for _, path := range tracked(hostFiles{}, secrets, found.worktrees) {
+		delete(secrecy, path)
+	}
+	var repos []string
+	if len(found.worktrees) == 0 && git.IsDir(hostFiles{}, root) {
+		repos = []string{root}
+	}
+	for _, worktree := range found.worktrees {
+		if dir := worktree + "/.git"; lstat(dir).isDir() {
+			repos = append(repos, dir)
+		} else if dir = gitDirOf(worktree); policy.Within(dir, root) {
+			repos = append(repos, dir)
+		}
+	}
+	for _, dir := range repos {
+		for _, path := range gitConfigs(dir) {
+			secrecy[path] = policy.Credentials
+		}
+	}
+	guards, linked := map[string]guard{}, map[fileID]guard{}
+	for path, kind := range secrecy {
+		n := lstat(path)
+		if g := guardFor(path, &n, kind); g != "" && !policy.WithinAny(path, granted) {
+			guards[path] = g
+			if n.linked() {
+				linked[n.id()] = g
+			}
+		}
+	}
+	for link, target := range ledTo {
+		if guards[target] != "" {
+			guards[link] = guardSignpost
+		}
+	}
+	if len(linked) > 0 {
+		walk(root, func(path string, n node) bool {
+			if g, ok := linked[n.id()]; ok && !policy.WithinAny(path, granted) {
+				guards[path] = g
+			}
+			return true
+		})
+	}
+	return guards
+}
+
+func guardFor(path string, n *node, kind policy.Secrecy) guard {
+	if !n.isFile() {
+		return ""
+	}
+	switch kind {
+	case policy.SecretFile:
+		return guardHidden
+	case policy.MaybeKey:
+		if data, _ := readContent(path, n, policy.MaxKeyFile); policy.HoldsKey(filepath.Base(path), data) {
+			return guardHidden
+		}
+	case policy.Credentials:
+		data, err := git.ReadText(hostFiles{}, path)
+		if errors.Is(err, git.ErrTooLarge) {
+			return guardHidden
+		} else if !bytes.Equal(policy.ScrubCredentials(data), data) {
+			return guardScrubbed
+		}
+	case policy.NotSecret:
+	}
+	return ""
+}
+
+// gitDirs lists a git directory and those of its worktrees and submodules.
+func gitDirs(dir string) []string {
+	names := hostFiles{}.Names(dir)
+	var dirs, below []string
+	if slices.Contains(names, "HEAD") {
+		dirs = []string{dir}
+		below = slices.DeleteFunc(names, func(name string) bool { return name != "modules" && name != "worktrees" })
+	} else {
+		below = names // a submodule's name may hold slashes
+	}
+	for _, name := range below {
+		dirs = append(dirs, gitDirs(dir+"/"+name)...)
+	}
+	return dirs
+}
+
+func gitConfigs(dir string) []string {
+	var configs []string
+	for _, dir := range gitDirs(dir) {
+		configs = append(configs, dir+"/config", dir+"/config.worktree")
+	}
+	return configs
+}
