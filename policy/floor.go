@@ -20,7 +20,8 @@ const (
 // The built-in rules as tables. Each item covers what lies below it.
 var (
 	cageFiles = []string{ProjectFile, "cagerun.yaml", "enclv.yaml"}
-	ciFiles   = []string{".github/workflows", ".gitlab-ci.yml", ".circleci", "azure-pipelines.yml"}
+	// A copy of cagerun's own action runs outside the cage, in the job's next step.
+	ciFiles = []string{".github/workflows", ".github/actions/cagerun", ".gitlab-ci.yml", ".circleci", "azure-pipelines.yml"}
 	// toolFiles count at any depth: a tool obeys them wherever it is started.
 	toolFiles = []string{
 		".envrc", ".mcp.json",

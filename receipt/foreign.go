@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"cagerun/policy"
@@ -95,4 +97,31 @@ func (k Keys) Read(path string) (*Receipt, error) {
 		return nil, fmt.Errorf("the receipt in %q %w: it was signed by another key, %s", path, ErrTampered, r.Chain.Key)
 	}
 	return r, nil
+}
+
+// Files puts in each folder's place the *.json files below it.
+func Files(args []string) (files []string, err error) {
+	if len(args) == 0 {
+		return nil, policy.Usagef("give the receipt files, or their folder, to check against the keys")
+	}
+	for _, arg := range args {
+		info, err := os.Stat(arg)
+		before := len(files)
+		if err == nil && info.IsDir() {
+			err = filepath.WalkDir(arg+"/", func(path string, d fs.DirEntry, err error) error {
+				if err == nil && d.Type().IsRegular() && filepath.Ext(path) == ".json" {
+					files = append(files, path)
+				}
+				return err
+			})
+		} else {
+			files = append(files, arg)
+		}
+		if err != nil {
+			return nil, policy.Usagef("%w", err)
+		} else if len(files) == before { // receipts that never arrived must not pass
+			return nil, policy.Usagef("there is no *.json file in %s", policy.Quote(arg))
+		}
+	}
+	return files, nil
 }

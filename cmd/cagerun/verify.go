@@ -2,9 +2,6 @@ package main
 
 import (
 	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -38,40 +35,13 @@ func verifyCommand() *cobra.Command {
 				return err
 			}
 		}
-		files, err := receiptFiles(args)
+		files, err := receipt.Files(args)
 		if err != nil {
 			return err
 		}
 		return verifyEach(files, keys.Read, keys, *asJSON)
 	}
 	return cmd
-}
-
-// receiptFiles puts in each folder's place the *.json files below it.
-func receiptFiles(args []string) (files []string, err error) {
-	if len(args) == 0 {
-		return nil, policy.Usagef("give the receipt files, or their folder, to check against the keys")
-	}
-	for _, arg := range args {
-		info, err := os.Stat(arg)
-		before := len(files)
-		if err == nil && info.IsDir() {
-			err = filepath.WalkDir(arg+"/", func(path string, d fs.DirEntry, err error) error {
-				if err == nil && d.Type().IsRegular() && filepath.Ext(path) == ".json" {
-					files = append(files, path)
-				}
-				return err
-			})
-		} else {
-			files = append(files, arg)
-		}
-		if err != nil {
-			return nil, policy.Usagef("%w", err)
-		} else if len(files) == before { // receipts that never arrived must not pass
-			return nil, policy.Usagef("there is no *.json file in %s", policy.Quote(arg))
-		}
-	}
-	return files, nil
 }
 
 func verifyLog(asJSON bool) error {

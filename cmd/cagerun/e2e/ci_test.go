@@ -119,6 +119,10 @@ func TestActionKeepsCageTextAsText(t *testing.T) {
 			t.Errorf("the outputs are %q", output)
 		}
 
+		step("", "echo 'touch ran' >"+actionDir+"/scripts/ci/github-step").status(3).stdoutHas("ci_config")
+		step("", "mv .github/actions .github/old; mkdir actions; ln -s ../actions .github/actions").status(3).stdoutHas("ci_config")
+		h.wantFile(actionDir+"/scripts/ci/github-step", source(t, "scripts/ci/github-step"))
+
 		step("--", "echo started").status(2).lacks("started")
 		step("--memory lots", "echo started").status(2).stdoutHas("no receipt").lacks("started")
 	})
