@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"cagerun/policy"
-	"cagerun/receipt"
 	"cagerun/runtime"
 	"cagerun/service"
 	"cagerun/workspace"
@@ -100,7 +99,16 @@ func orderJob(cmd *cobra.Command, _ []string) error {
 
 // waitingJob prints how many changes of a run wait for approval.
 func waitingJob(_ *cobra.Command, args []string) error {
-	return withChanges(args[0],
-		func(_ *receipt.Receipt, changes *workspace.Changes) error { return printJSON(changes.Waiting()) },
-		func(*receipt.Receipt) error { return printJSON(0) })
+	dir, err := stateDir()
+	if err != nil {
+		return err
+	}
+	changes, err := workspace.Load(dir, args[0])
+	if errors.Is(err, workspace.ErrNoChanges) {
+		return printJSON(0)
+	} else if err != nil {
+		return err
+	}
+	defer changes.Close()
+	return printJSON(changes.Waiting())
 }
