@@ -13,11 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The events that every watched folder reports.
+// The events that every watched folder reports. None is about a file's content:
+// once one is, the kernel looks at the folder on each open, read and close in it.
 const (
 	arrivals   = unix.IN_CREATE | unix.IN_MOVED_TO
 	departures = unix.IN_DELETE | unix.IN_MOVED_FROM
-	watched    = arrivals | departures | unix.IN_CLOSE_WRITE
+	watched    = arrivals | departures
 )
 
 // An event is one thing that happened at a path, by whomever.
@@ -79,7 +80,7 @@ func (w *inotify) also(path string, mask uint32) error {
 		return nil //nolint:nilerr // what takes its place is explored anew
 	}
 	defer unix.Close(dir)
-	return w.add(dir, path, mask)
+	return w.add(dir, path, watched|mask)
 }
 
 func (w *inotify) queued() int {

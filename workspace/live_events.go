@@ -105,6 +105,7 @@ func (l *Live) recheck() {
 
 // arrived deals with something new at a path, which a call of that way would explain.
 func (l *Live) arrived(path string, way Way) {
+	l.watchForSecrets(path)
 	if l.claimed(path) {
 		l.judgeSoon(path)
 		return
@@ -154,5 +155,20 @@ func (l *Live) opened(e event) {
 			Rule: policy.ProjectSecretRead, Target: e.path, Hint: "--allow-read " + policy.Quote(name),
 			What: name + ", or something else did, in the instant after it was replaced",
 		})
+	}
+}
+
+// watchBeside hears of more events in a path's folder. It must come before the
+// look at the file, so that no write falls between the two.
+func (l *Live) watchBeside(path string, mask uint32) {
+	if l.watch != nil && l.realTree(parentOf(path)) != nil {
+		l.must(l.watch.also(parentOf(path), mask))
+	}
+}
+
+// watchForSecrets hears of saves to a file that may come to hold a key or credentials.
+func (l *Live) watchForSecrets(path string) {
+	if secrecyOf(path) != policy.NotSecret || l.gitRole(path, policy.File) == policy.GitConfig {
+		l.watchBeside(path, unix.IN_CLOSE_WRITE)
 	}
 }

@@ -50,6 +50,7 @@ func (l *Live) pinAll() error {
 			return err
 		}
 		for _, path := range found {
+			l.watchForSecrets(path)
 			n, _ := tree.stat(path) // what cannot be reached, the cage cannot reach
 			if err := l.protect(path, &n); err != nil && !missing(err) {
 				return err

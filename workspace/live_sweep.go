@@ -21,6 +21,7 @@ const settleTime = 10 * time.Millisecond
 // judgeSoon has the next sweep judge a path of the command's, if a rule may cover it.
 func (l *Live) judgeSoon(path string) {
 	if l.mayBeRuled(path) {
+		l.watchBeside(path, unix.IN_CLOSE_WRITE)
 		l.due[path] = cmp.Or(l.due[path], time.Now())
 		l.sweepSoon(settleTime)
 	}
@@ -92,7 +93,7 @@ func (l *Live) judgeClaim(path string, last, coming bool) error {
 		return nil
 	}
 	if len(l.gitDirsAbove(path)) > 0 || filepath.Base(path) == ".git" {
-		l.must(l.watchWrites(path))
+		l.watchBeside(path, unix.IN_MODIFY) // only its content makes it harmless
 		if !last && l.unfinished(path, &now) {
 			return nil
 		}
@@ -120,14 +121,6 @@ func (l *Live) judgeClaim(path string, last, coming bool) error {
 		return nil
 	}
 	return l.release(path)
-}
-
-// watchWrites hears of every write to a file that only its content makes harmless.
-func (l *Live) watchWrites(path string) error {
-	if l.watch == nil {
-		return nil
-	}
-	return l.watch.also(parentOf(path), unix.IN_MODIFY)
 }
 
 // unfinished reports a file that git is still setting up, and that can do nothing so far.

@@ -68,13 +68,28 @@ func TestOnlyTheClaimedNameClearsACall(t *testing.T) {
 	}
 }
 
+// Writes are heard only in the folders where they can matter.
+func TestKeySavedInPlaceIsHidden(t *testing.T) {
+	b := newBench(t, "mkdir old plain; echo certificate >old/a.pem")
+	l := b.guard(policy.Policy{})
+	for _, script := range []string{"mkdir new; : >new/a.pem; : >plain/a.pem", "echo '-----BEGIN PRIVATE KEY-----' | tee old/a.pem new/a.pem plain/a.pem"} {
+		b.sh(b.root, script)
+		l.Pause()()
+	}
+	for _, dir := range []string{"old", "new", "plain"} {
+		if g := l.guards[b.root+"/"+dir+"/a.pem"]; g != guardHidden {
+			t.Errorf("%s: got the guard %q", dir, g)
+		}
+	}
+}
+
 func TestSupervisorStandsInOnlyForWhatNothingWouldConfirm(t *testing.T) {
-	b := newBench(t, "git init -q; mkdir -p .git/objects/ab; : >old")
+	b := newBench(t, ": >old")
 	l := b.guard(policy.Policy{})
 	for thread, c := range []struct {
 		name string
 		want bool
-	}{{"new", false}, {"new", true}, {"old", true}, {"missing/new", true}, {".git/objects/ab/new", true}, {"../outside", true}} {
+	}{{"new", false}, {"new", true}, {"old", true}, {"missing/new", true}, {"../outside", true}} {
 		got := false
 		l.Before(&Call{Thread: thread, Way: Creates, To: policy.Absolute(c.name, b.root, b.home), Finished: func() bool { return false }, StandIn: func() bool {
 			got = true

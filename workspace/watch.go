@@ -40,9 +40,9 @@ type Watched struct {
 	entry entry
 }
 
-// watchedClosely adds the changes that no close follows: chmod, truncate, and
-// writes to a file that stays open.
-const watchedClosely = watched | unix.IN_ATTRIB | unix.IN_MODIFY
+// watchedClosely adds writes, also those that no close follows: chmod, truncate,
+// and those to a file that stays open.
+const watchedClosely = watched | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB | unix.IN_MODIFY
 
 // quietTime lets a save, or a checkout, come to its end before it is judged.
 const quietTime = 50 * time.Millisecond
