@@ -202,11 +202,11 @@ func TestLimitLeavesNoCgroupOfAForgottenRun(t *testing.T) {
 			p := h.startPiped(h.caged("--", "python3", "-c", "import sys; print('ready', flush=True); sys.stdin.read()", h.marker()))
 			p.expect("ready")
 			for line := range strings.Lines(h.read("/proc/" + strconv.Itoa(h.commandPID("python3")) + "/cgroup")) {
-				if at := strings.Split(strings.TrimSpace(line), ":"); strings.HasPrefix(filepath.Base(at[2]), "cagerun-CR-") {
+				if at := strings.Split(strings.TrimSpace(line), ":"); strings.Contains(at[2], "/cagerun-CR-") {
 					return p, filepath.Join("/sys/fs/cgroup", at[1], at[2])
 				}
 			}
-			t.Skip("needs cgroups that cagerun makes without systemd")
+			t.Skip("needs cgroups")
 			return nil, ""
 		}
 		killed, leaf := start()

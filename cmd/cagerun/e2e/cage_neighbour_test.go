@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"cagerun/policy"
 )
 
@@ -89,6 +91,11 @@ print("ready", flush=True); sys.stdin.read()`}, sockets...)...))
 		old := []string{"python3", "-c", refuser, "landlock_create_ruleset", h.Binary, "--"}
 		h.native(append(old, client...)...).prints("refused\nrefused\nrefused\n")
 		h.native(append(old, "tool")...).passed().prints("note\n")
+
+		// As in a container, a file is mounted in /etc.
+		h.mount(h.write("~/hosts", "192.0.2.1 outside\n"), "/etc/hosts", "", unix.MS_BIND)
+		h.native(append(old, "sh", "-ec", "ls -l /etc; whoami; cat /etc/hosts")...).passed().stdoutHas("localhost").lacks("outside")
+		h.native(append(old, "cat", "/etc/shadow")...).blocked(policy.SecretPathRead).prints("")
 		if h.Root() {
 			h.writeMode(filepath.Join(h.mkdir("~/bin/closed"), "key"), canary, 0o644)
 			h.must("chmod", "700", h.path("~/bin/closed"))
