@@ -64,11 +64,13 @@ func TestServiceJobIsTheCallersOwnRun(t *testing.T) {
 
 func TestServiceJobObeysTheCallersJobControl(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
-		h.serveJobs("--warm", "0")
+		h.serveJobs("--warm", "1")
 		h.setenv("PS1", "outer> ")
 		p := h.startPTY(h.command("bash", "--norc", "-i"))
-		for _, flags := range []string{"--hold", "--scratch"} {
-			p.expect("outer> ")
+		for i, flags := range []string{"--hold", "--scratch", "--scratch"} {
+			if p.expect("outer> "); i == 2 {
+				h.awaitMetric("cagerun_warm_cages 2")
+			}
 			p.send(h.Binary + " --service " + flags + ` -- sh -c 'echo $((6 * 7)); read line; echo "got $line" | tee made'` + "\n")
 			p.expect("42")
 			p.send("\x1a")
@@ -83,6 +85,7 @@ func TestServiceJobObeysTheCallersJobControl(t *testing.T) {
 			p.expect("cagerun: ")
 		}
 		p.expect("outer> ")
+		h.awaitMetric("cagerun_warm_runs_total 1")
 		p.send(h.Binary + " --service -- sh -c 'rm -rf .git'\n")
 		p.expect("Apply these changes?")
 		p.send("n\r")
