@@ -25,8 +25,7 @@ type explorer struct {
 	tree    *tree
 	scoped  bool
 	mask    uint32
-	helpers sync.WaitGroup
-	idle    chan struct{}
+	helpers crew
 
 	mu           sync.Mutex
 	found, heads []string
@@ -40,7 +39,7 @@ func (y *sentry) explore(dir string, mask uint32, scoped bool) ([]string, error)
 	if t == nil || y.guardOf(dir, t.path) != "" {
 		return nil, nil
 	}
-	x := &explorer{sentry: y, tree: t, scoped: scoped, mask: mask, idle: make(chan struct{}, 3)}
+	x := &explorer{sentry: y, tree: t, scoped: scoped, mask: mask}
 	x.visit(dir, y.gitRole(dir+"/any", policy.Link) != policy.GitData)
 	x.helpers.Wait()
 	for _, dir := range x.heads {
@@ -86,7 +85,7 @@ func (x *explorer) visit(dir string, inRepo bool) {
 		x.remember(dir, stamp, below, known)
 	}
 	for i := 0; i < len(below) && err == nil; i++ {
-		if len(below) < 8 || !x.delegate(below[i], inRepo) {
+		if len(below) < 8 || !x.helpers.take(func() { x.visit(below[i], inRepo) }) {
 			x.visit(below[i], inRepo)
 		}
 	}
@@ -149,19 +148,6 @@ func (y *sentry) recallPlain(project []byte) (done func()) {
 			y.plain.remember(memory)
 		}
 		y.plain = nil
-	}
-}
-
-func (x *explorer) delegate(dir string, inRepo bool) bool {
-	select {
-	case x.idle <- struct{}{}:
-		x.helpers.Go(func() {
-			x.visit(dir, inRepo)
-			<-x.idle
-		})
-		return true
-	default:
-		return false
 	}
 }
 

@@ -66,8 +66,7 @@ type scanner struct {
 	// known maps a directory to its listing: a stamp, then marked names, with "/" between.
 	known map[string]string
 
-	helpers sync.WaitGroup
-	idle    chan struct{}
+	helpers crew
 
 	mu sync.Mutex
 	findings
@@ -88,7 +87,7 @@ func scan(root, stateDir string, skip []string, owner Owner) (findings, error) {
 		return findings{}, err
 	}
 	defer unix.Close(fd)
-	sc := &scanner{root: root, fd: fd, skip: skip, owner: owner, began: time.Now(), idle: make(chan struct{}, 3)}
+	sc := &scanner{root: root, fd: fd, skip: skip, owner: owner, began: time.Now()}
 	memory := filepath.Join(stateDir, "scans", digest(root))
 	sc.recall(memory)
 	sc.visit(".")
@@ -168,7 +167,7 @@ func (sc *scanner) visit(dir string) {
 	for i, dir := range below {
 		// Handing over a folder that needs only one stat costs more than it saves.
 		known, ok := sc.known[dir]
-		if !large && len(below) < 8 || i == len(below)-1 || ok && !strings.Contains(known, "/"+string(markDir)) || !sc.delegate(dir) {
+		if !large && len(below) < 8 || i == len(below)-1 || ok && !strings.Contains(known, "/"+string(markDir)) || !sc.helpers.take(func() { sc.visit(dir) }) {
 			sc.visit(dir)
 		}
 	}
@@ -187,19 +186,6 @@ func (sc *scanner) stat(dir, path string) (st unix.Statx_t, err error) {
 	}
 	const need = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_UID | unix.STATX_GID | unix.STATX_INO | unix.STATX_CTIME
 	return st, unix.Statx(fd, dir, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, need, &st)
-}
-
-func (sc *scanner) delegate(dir string) bool {
-	select {
-	case sc.idle <- struct{}{}:
-		sc.helpers.Go(func() {
-			sc.visit(dir)
-			<-sc.idle
-		})
-		return true
-	default:
-		return false
-	}
 }
 
 // listing gives a directory's listing, and how many names were read for it.
