@@ -70,7 +70,7 @@ func TestEveryCommandInTheManualRuns(t *testing.T) {
 	t.Parallel()
 	unused, tests := maps.Clone(cues), strings.Join(testSources(t), "")
 	for path, text := range manual(t) {
-		page := strings.TrimPrefix(path, sourceTree+"/")
+		page := strings.TrimPrefix(path, checkout+"/")
 		for i, block := range commandBlocks(t, page, text) {
 			block = slices.DeleteFunc(block, func(c docCommand) bool {
 				key := cueFor(c.line)

@@ -209,7 +209,7 @@ func (s *sample) collectFromARunner() {
 // requireTheLibrary builds a program beside a checkout, as whoever runs the tests,
 // from the modules that building cagerun has fetched. Those lack their tests' modules, hence -e.
 func (s *sample) requireTheLibrary(line string) {
-	tree, err := filepath.Abs(sourceTree)
+	tree, err := filepath.Abs(checkout)
 	check(s.t, err)
 	s.symlink(tree, "../cagerun")
 	s.files(".", "go.mod", "module app\n\n"+regexp.MustCompile(`(?m)^go .*\n`).FindString(source(s.t, "go.mod")), "main.go", "package main\n\nimport \"cagerun/client\"\n\nfunc main() { _ = client.Client{} }\n")

@@ -9,15 +9,13 @@ import (
 	"testing"
 )
 
-const sourceTree = "../../.."
-
 // manual gives the README and each page of docs, by path.
 func manual(t *testing.T) map[string]string {
 	t.Helper()
-	paths, err := filepath.Glob(sourceTree + "/docs/*.md")
+	paths, err := filepath.Glob(checkout + "/docs/*.md")
 	check(t, err)
 	pages := map[string]string{}
-	for _, path := range append(paths, sourceTree+"/README.md") {
+	for _, path := range append(paths, checkout+"/README.md") {
 		text, err := os.ReadFile(path)
 		check(t, err)
 		pages[path] = string(text)
@@ -28,7 +26,7 @@ func manual(t *testing.T) map[string]string {
 // testSources gives the text of every test file and test script.
 func testSources(t *testing.T) (sources []string) {
 	t.Helper()
-	check(t, filepath.WalkDir(sourceTree, func(path string, _ fs.DirEntry, err error) error {
+	check(t, filepath.WalkDir(checkout, func(path string, _ fs.DirEntry, err error) error {
 		if err == nil && (strings.HasSuffix(path, "_test.go") || strings.HasSuffix(path, ".txtar")) {
 			var text []byte
 			text, err = os.ReadFile(path)
@@ -41,7 +39,7 @@ func testSources(t *testing.T) (sources []string) {
 
 func TestEveryGuaranteeNamesATestThatExists(t *testing.T) {
 	sources := strings.Join(testSources(t), "")
-	names := regexp.MustCompile("`((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(manual(t)[sourceTree+"/docs/security.md"], -1)
+	names := regexp.MustCompile("`((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(manual(t)[checkout+"/docs/security.md"], -1)
 	if len(names) == 0 {
 		t.Fatal("the page names no test")
 	}
@@ -60,7 +58,7 @@ func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
 				t.Errorf("%s: %v", path, err)
 			}
 		}
-		if page := strings.TrimPrefix(path, sourceTree+"/"); page != "README.md" && !strings.Contains(pages[sourceTree+"/README.md"], "("+page+")") {
+		if page := strings.TrimPrefix(path, checkout+"/"); page != "README.md" && !strings.Contains(pages[checkout+"/README.md"], "("+page+")") {
 			t.Errorf("the README does not list %s", page)
 		}
 	}

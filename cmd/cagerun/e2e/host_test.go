@@ -54,14 +54,7 @@ func newHost(t testing.TB, id testenv.Identity, parent string) *host {
 	work := filepath.Join(home, "src", "app")
 	h := &host{Machine: machine, t: t, Binary: bin, Base: base, Home: home, Work: work, Dir: work}
 	h.Env = []string{"HOME=" + home, "LANG=C.UTF-8", "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
-	if !testenv.Privileged() {
-		// The way to the user's systemd, which delegates cgroups.
-		for _, name := range []string{"XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
-			if value, ok := os.LookupEnv(name); ok {
-				h.setenv(name, value)
-			}
-		}
-	}
+	h.Env = append(h.Env, testenv.SessionEnv()...)
 	h.furnish()
 	return h
 }

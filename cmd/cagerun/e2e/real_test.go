@@ -65,7 +65,7 @@ func TestRealProjects(t *testing.T) {
 		source := strings.Fields(project.source)
 		name := filepath.Base(source[1])
 		t.Run(name, func(t *testing.T) {
-			fetched := strings.Fields(packager(t, sourceTree, append([]string{"scripts/real-project"}, source...)...))
+			fetched := strings.Fields(packager(t, checkout, append([]string{"scripts/real-project"}, source...)...))
 			h := newHost(t, testenv.Identities()[0], suiteDir)
 			h.need("go", "npm", "gcc", "make", "python3")
 			packager(t, "/", "cp", "-a", fetched[len(fetched)-1]+"/.", h.Home)
