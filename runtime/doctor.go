@@ -43,6 +43,7 @@ type Checkup struct {
 // Doctor finds out by building a real cage, in a folder of its own below the
 // request's state folder. It logs nothing.
 func Doctor(ctx context.Context, req *Request) *Checkup {
+	receipt.Appended = nil // or the service would count and journal a receipt that is thrown away
 	c := &Checkup{}
 	c.checkKernel()
 	r, err := trialRun(ctx, *req)

@@ -54,7 +54,7 @@ func TestFlagsOfImagesAndBuilds(t *testing.T) {
 		h.cagerun("images", "prune", "--json").status(0).stdoutHas(`"removed": 1`)
 
 		h.write("Dockerfile", "FROM "+ref+"\nARG WHO=nobody\nRUN echo $WHO >/who\nCMD busybox cat /who\n")
-		h.project("--build-arg", "WHO=ada").passed().prints("ada\n")
-		h.project().passed().prints("nobody\n")
+		h.project("--trust", "--build-arg", "WHO=ada").passed().prints("ada\n")
+		h.project("--trust").passed().prints("nobody\n")
 	})
 }
