@@ -45,6 +45,10 @@ func startCage(id identity, name string) (*cage, error) {
 	c := &cage{Conn: wire.Conn{FD: pair[0]}, created: make(chan struct{}), ended: make(chan struct{})}
 	go c.live(id, name, os.NewFile(uintptr(pair[1]), "init"))
 	goruntime.Gosched() // it gets this thread, which is awake
+	// Go tries a clone of its own before the first child. Here that delays nothing.
+	if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = self.Release()
+	}
 	return c, nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"cagerun/receipt"
 	"cagerun/rootfs"
+	"cagerun/runtime/enter"
 	"cagerun/runtime/wire"
 	"cagerun/seccomp"
 )
@@ -59,7 +60,10 @@ func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
 
 	// While libcontainer finishes, there is time for what would otherwise be waited for.
 	r.signals = CatchSignals()
-	go sweep(r.StateDir)
+	go func() {
+		enter.GatherPages()
+		sweep(r.StateDir)
+	}()
 	warmLibcontainer()
 	seccomp.Prepare()
 	if err := r.mountAll(mounts); err != nil {
