@@ -6,8 +6,9 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"time"
+
+	"cagerun/internal/thread"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -39,29 +40,12 @@ func (g *Gateway) Attach(cageNetns *os.File) error {
 	g.attach.Do(func() {
 		g.connections, g.requests = make(tokens, connectionLimit()), make(tokens, maxRequests)
 		g.lookups, g.splices = make(tokens, maxLookups), make(tokens, maxSplices)
-		if err := onThrowawayThread(func() error { return g.build(cageNetns) }); err != nil {
+		// Without root there is no way back to the host's namespace.
+		if err := thread.Throwaway(func() error { return g.build(cageNetns) }); err != nil {
 			g.attachErr = fmt.Errorf("build the cage's network: %w", err)
 		}
 	})
 	return g.attachErr
-}
-
-// onThrowawayThread runs f on a thread that ends with it, so that f may change
-// namespaces: without root there is no way back to the host's.
-func onThrowawayThread(f func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			done <- f()
-			return
-		}
-		// The main thread stands for the process in /proc/self. While this
-		// goroutine holds it, the next must get another.
-		done <- onThrowawayThread(f)
-		runtime.UnlockOSThread()
-	}()
-	return <-done
 }
 
 func enter(ns *os.File) error {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/thread"
 	"cagerun/policy"
 )
 
@@ -76,7 +77,7 @@ func (g *Gateway) servePublished(cageNetns *os.File) error {
 // visit connects a visitor from the host to a server on the cage's loopback.
 func (g *Gateway) visit(visitor *net.TCPConn, ns *os.File, port uint16) {
 	var server *net.TCPConn
-	err := onThrowawayThread(func() error {
+	err := thread.Throwaway(func() error {
 		err := enter(ns)
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/assembly"
 	"cagerun/policy"
 )
 
@@ -289,6 +290,6 @@ func (b *builder) startLayer() error {
 		return fmt.Errorf("%w; to build an image, set XDG_STATE_HOME to a folder on ext4, XFS or btrfs", err)
 	}
 	mount, err := clone(at, attrWritable, nil)
-	b.root.Steps, b.root.View.mounts["/"] = []Step{{Target: NewRoot, Mount: mount}}, mount
+	b.root.Steps, b.root.View.mounts["/"] = []assembly.Step{{Target: NewRoot, Mount: mount}}, mount
 	return err
 }

@@ -11,16 +11,10 @@ import (
 	"strconv"
 	"strings"
 
+	"cagerun/internal/assembly"
+
 	"golang.org/x/sys/unix"
 )
-
-// A Step is one mount for init to make at Target: it attaches Mount, binds
-// Source, or mounts an overlay with Options.
-type Step struct {
-	Target          string
-	Mount           int // a descriptor, if Source and Options are empty
-	Source, Options string
-}
 
 // Options are the facts of a run that its mounts depend on.
 type Options struct {
@@ -36,7 +30,8 @@ type Options struct {
 
 // A Root is a plan made into mounts. It lasts as long as the process.
 type Root struct {
-	Steps []Step
+	// Steps are what is left for init to do.
+	Steps []assembly.Step
 	View  *View
 	// PTS is the cage's own pseudo-terminal filesystem.
 	PTS int
@@ -77,6 +72,13 @@ func (p *Plan) Build(o Options) (*Root, error) {
 		}
 	}
 	b.spareTripwire()
+	// A live tree is opened and pinned through the very mount that the cage has.
+	if b.root.Live == nil {
+		if err := b.assemble(); err != nil {
+			return nil, err
+		}
+	}
+	// So is the terminal, or it would have no name there.
 	b.root.PTS, err = newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0620", "max=1024")
 	if err != nil {
 		return nil, err
@@ -112,9 +114,9 @@ func (b *builder) startRoot() error {
 	if b.caller.Base.building() {
 		return b.startLayer()
 	}
-	b.root.Steps = []Step{{Target: initStore, Mount: mount}, {Target: NewRoot, Source: initStore + "/upper"}}
+	b.root.Steps = []assembly.Step{{Target: initStore, Mount: mount}, {Target: NewRoot, Source: initStore + "/upper"}}
 	if b.Tripwire != nil {
-		b.root.Steps = append(b.root.Steps[:1], Step{Target: initWire, Mount: b.Tripwire.mount}, Step{
+		b.root.Steps = append(b.root.Steps[:1], assembly.Step{Target: initWire, Mount: b.Tripwire.mount}, assembly.Step{
 			Target:  NewRoot,
 			Options: "userxattr,lowerdir=" + initWire + "/" + wireRoot + ",upperdir=" + initStore + "/upper,workdir=" + initStore + "/work",
 		})
@@ -123,7 +125,7 @@ func (b *builder) startRoot() error {
 }
 
 // spareTripwire marks as opaque the folders that the tripwire would only deny
-// having, which saves init a round trip for each. Before Linux 6.6 tmpfs takes
+// having, which saves a round trip for each. Before Linux 6.6 tmpfs takes
 // no such mark, and the answers are the same.
 func (b *builder) spareTripwire() {
 	for dir := range b.made {
@@ -211,7 +213,7 @@ func (b *builder) spare(dir string) string {
 // attach lays the step for a detached mount. The view looks into it only if it
 // can hold a link.
 func (b *builder) attach(path string, mount int, dir bool) {
-	b.root.Steps = append(b.root.Steps, Step{Target: NewRoot + path, Mount: mount})
+	b.root.Steps = append(b.root.Steps, assembly.Step{Target: NewRoot + path, Mount: mount})
 	if !dir {
 		mount = opaque
 	}
@@ -219,7 +221,7 @@ func (b *builder) attach(path string, mount int, dir bool) {
 }
 
 func (b *builder) bind(path, source string) {
-	b.root.Steps = append(b.root.Steps, Step{Target: NewRoot + path, Source: source})
+	b.root.Steps = append(b.root.Steps, assembly.Step{Target: NewRoot + path, Source: source})
 	b.root.View.mounts[path] = opaque
 }
 
@@ -272,8 +274,8 @@ func (b *builder) mountHole(path string) error {
 	if err := b.mkdir(upper+path, 0o700); err != nil {
 		return err
 	}
-	root := slices.IndexFunc(b.root.Steps, func(s Step) bool { return s.Target == NewRoot })
-	b.root.Steps = slices.Insert(b.root.Steps, root+1, Step{Target: initHold, Source: NewRoot + path})
+	root := slices.IndexFunc(b.root.Steps, func(s assembly.Step) bool { return s.Target == NewRoot })
+	b.root.Steps = slices.Insert(b.root.Steps, root+1, assembly.Step{Target: initHold, Source: NewRoot + path})
 	b.bind(path, initHold)
 	dir, err := unix.Open(upper+path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	b.root.View.mounts[path] = dir
@@ -283,14 +285,14 @@ func (b *builder) mountHole(path string) error {
 // ShowCgroups gives the steps that show the command its own cgroups, read-only,
 // from which runtimes size their heaps and thread pools. dirs maps each place
 // in the cage to its folder.
-func ShowCgroups(dirs map[string]string) ([]Step, error) {
-	var steps []Step
+func ShowCgroups(dirs map[string]string) ([]assembly.Step, error) {
+	var steps []assembly.Step
 	for at, dir := range dirs {
 		mount, err := clone(dir, attrReadOnly, nil)
 		if err = cmp.Or(err, os.MkdirAll(upper+at, 0o755)); err != nil {
 			return nil, err
 		}
-		steps = append(steps, Step{Target: NewRoot + at, Mount: mount})
+		steps = append(steps, assembly.Step{Target: NewRoot + at, Mount: mount})
 	}
 	return steps, nil
 }

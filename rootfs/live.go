@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/assembly"
 	"cagerun/policy"
 )
 
@@ -58,7 +59,7 @@ func (b *builder) mountLive(path, source string, dir bool) error {
 		return err
 	}
 	live.unseen[path], err = bind()
-	b.root.Steps = append(b.root.Steps, Step{Target: initStore + "/" + filepath.Base(at), Mount: live.unseen[path]})
+	b.root.Steps = append(b.root.Steps, assembly.Step{Target: initStore + "/" + filepath.Base(at), Mount: live.unseen[path]})
 	return err
 }
 

@@ -45,6 +45,7 @@ type Watcher interface {
 // resolved it. It holds no data, so no answer of its can open the cage.
 type Tripwire struct {
 	fuse.RawFileSystem
+	device  int
 	mount   int
 	owner   fuse.Owner
 	server  *fuse.Server
@@ -75,7 +76,7 @@ func NewTripwire(uid, gid int, w Watcher) (*Tripwire, error) {
 		return nil, fmt.Errorf("open /dev/fuse: %w", err)
 	}
 	t := &Tripwire{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), owner: fuse.Owner{Uid: uint32(uid), Gid: uint32(gid)}, watcher: w,
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), device: dev, owner: fuse.Owner{Uid: uint32(uid), Gid: uint32(gid)}, watcher: w,
 		nodes: []wireNode{{}, {dir: true}, {path: "/", dir: true}}, ids: map[string]uint64{},
 	}
 	t.mount, err = newMount("fuse", attrReadOnly, "fd="+strconv.Itoa(dev), "rootmode=40755", "allow_other",
@@ -181,7 +182,7 @@ func (t *Tripwire) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out
 	out.SetEntryTimeout(forever)
 	if in.NodeId == topID {
 		if out.NodeId = rootID; name != wireRoot {
-			out.NodeId, _ = strconv.ParseUint(name, 10, 32) // only init looks here, for names that cover gave
+			out.NodeId, _ = strconv.ParseUint(name, 10, 32) // only the assembly looks here, for names that cover gave
 		}
 		out.SetAttrTimeout(t.describe(out.NodeId, &out.Attr))
 		return fuse.OK

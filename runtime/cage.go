@@ -19,6 +19,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/assembly"
 	"cagerun/rootfs"
 	_ "cagerun/runtime/pid1" // the same binary is the cage's init
 	"cagerun/runtime/wire"
@@ -116,18 +117,11 @@ func (c *cage) kill() {
 }
 
 // mount has init make one mount, once libcontainer has finished with it.
-func (c *cage) mount(s rootfs.Step) error {
+func (c *cage) mount(s assembly.Step) error {
 	if <-c.created; c.err != nil {
 		return c.err
 	}
-	switch {
-	case s.Source != "":
-		return c.Send(wire.Message{Kind: wire.Bind, Fields: []string{s.Target, s.Source}})
-	case s.Options != "":
-		return c.Send(wire.Message{Kind: wire.Overlay, Fields: []string{s.Target, s.Options}})
-	default:
-		return c.Send(wire.Message{Kind: wire.Attach, Fields: []string{s.Target}, Files: []int{s.Mount}})
-	}
+	return c.Send(wire.Mounting(s))
 }
 
 // whyGone explains a failed send: init stopped listening for a reason.

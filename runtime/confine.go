@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/assembly"
 	"cagerun/receipt"
 	"cagerun/rootfs"
 	"cagerun/runtime/enter"
@@ -35,7 +36,7 @@ func (r *run) build(plan *rootfs.Plan) (*rootfs.Root, error) {
 	return root, nil
 }
 
-func (r *run) mountAll(steps []rootfs.Step) error {
+func (r *run) mountAll(steps []assembly.Step) error {
 	for _, step := range steps {
 		if err := r.cage.mount(step); err != nil {
 			return r.cage.whyGone(err)
@@ -46,7 +47,7 @@ func (r *run) mountAll(steps []rootfs.Step) error {
 
 // confine adds the filter and the limits to the command, and has init assemble
 // the root and enter it.
-func (r *run) confine(command *wire.Command, mounts []rootfs.Step) error {
+func (r *run) confine(command *wire.Command, mounts []assembly.Step) error {
 	profile := seccomp.Profile{
 		TrapReads: r.tripwire == nil && r.Step.Base == nil, Root: r.id.root(), Build: r.Step.Base != nil,
 		Direct: r.live != nil, StreamsOnly: r.live != nil && r.live.connects, NamedPrograms: r.programs != nil,

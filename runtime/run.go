@@ -106,9 +106,10 @@ type run struct {
 	messages   chan wire.Message // from init; closed when it has said its last
 	listener   *seccomp.Listener
 	listening  atomic.Bool
-	proc       string   // the cage's /proc
-	mounts     *os.File // its mount namespace
-	suspending bool     // a SIGTSTP has been passed on
+	started    atomic.Bool // the command has been given its program
+	proc       string      // the cage's /proc
+	mounts     *os.File    // its mount namespace
+	suspending bool        // a SIGTSTP has been passed on
 	timeout    <-chan time.Time
 	ending     ending
 

@@ -71,6 +71,7 @@ func (r *run) start() (err error) {
 		return err
 	}
 	r.stdio.terminal.start()
+	r.started.Store(true)
 	if _, err := pipe.Write(encoded); err != nil {
 		return r.whyNotStarted()
 	}

@@ -1,11 +1,8 @@
 package runtime
 
 import (
-	"fmt"
 	"os"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"cagerun/policy"
 	"cagerun/rootfs"
@@ -30,15 +27,9 @@ func (r *run) sought(pid int, path string) (op policy.Op, whole string, judged b
 	return policy.Peek, path, judged
 }
 
-// isInit reports whether a thread is init's, which mounts the root before the
-// command starts and looks at no path afterwards.
-func (r *run) isInit(pid int) bool {
-	return !r.listening.Load() && unix.Access(fmt.Sprintf("/proc/%d/task/%d", r.cage.pid.Load(), pid), unix.F_OK) == nil
-}
-
 // Missed implements rootfs.Watcher.
 func (r *run) Missed(pid int, path string) rootfs.Answer {
-	if r.isInit(pid) {
+	if !r.started.Load() { // making mount points
 		return rootfs.Absent
 	}
 	op, whole, judged := r.sought(pid, path)
@@ -63,7 +54,7 @@ func (r *run) Missed(pid int, path string) rootfs.Answer {
 
 // Touched implements rootfs.Watcher.
 func (r *run) Touched(pid int, op policy.Op, path string) {
-	if r.isInit(pid) || op == policy.Peek && r.layout.IsHidden(path) {
+	if !r.started.Load() || op == policy.Peek && r.layout.IsHidden(path) {
 		return
 	}
 	if op == policy.Peek {

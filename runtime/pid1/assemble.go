@@ -9,41 +9,23 @@ import (
 	"cagerun/runtime/wire"
 )
 
-// assemble carries out one step of building the root. No step follows a link at
-// the end of its target, so a dangling /etc/resolv.conf can be covered too.
+// assemble carries out one step of building the root.
 func assemble(conn *wire.Conn, m wire.Message) error {
-	var err error
-	switch target := m.Text(0); {
-	case m.Kind == wire.Attach && len(m.Files) == 1:
-		err = attach(m.Files[0], target)
-	case m.Kind == wire.Bind:
-		err = bind(m.Text(1), target)
-	case m.Kind == wire.Overlay:
-		err = unix.Mount("cage", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV, m.Text(1))
-	case m.Kind == wire.Enter:
-		err = enter(conn, target)
-	case m.Kind == wire.Pin:
+	switch m.Kind { //nolint:exhaustive // the others come later, or from init
+	case wire.Mount:
+		step := m.Step()
+		defer unix.Close(step.Mount)
+		return step.Take()
+	case wire.Enter:
+		if err := enter(conn, m.Text(0)); err != nil {
+			return fmt.Errorf("enter the root: %w", err)
+		}
+	case wire.Pin:
 		answer(m)
 	default:
 		return fmt.Errorf("unexpected message %d", m.Kind)
 	}
-	if err != nil {
-		return fmt.Errorf("mount %q: %w", m.Text(0), err)
-	}
 	return nil
-}
-
-func attach(mount int, target string) error {
-	defer unix.Close(mount)
-	return unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
-}
-
-func bind(source, target string) error {
-	mount, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err != nil {
-		return err
-	}
-	return attach(mount, target)
 }
 
 // enter mounts root over "/" and moves into it. That saves pivot_root's unmount,

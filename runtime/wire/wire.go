@@ -20,9 +20,7 @@ type Kind byte
 
 // From the supervisor. Paths are init's own, until Enter.
 const (
-	Attach    Kind = iota + 1 // target; a detached mount
-	Bind                      // target, source
-	Overlay                   // target, options
+	Mount     Kind = iota + 1 // target, source, options; else a detached mount
 	Enter                     // the new root
 	Start                     // a Command
 	Signal                    // signal number, 1 for the command's whole group

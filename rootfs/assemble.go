@@ -1,0 +1,45 @@
+package rootfs
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"cagerun/internal/assembly"
+	"cagerun/internal/thread"
+)
+
+// assemble takes the steps so far while init is still starting, and leaves it
+// one in their place, which attaches a copy of the result.
+func (b *builder) assemble() error {
+	err := thread.Throwaway(func() error {
+		if err := unix.Unshare(unix.CLONE_FS | unix.CLONE_FILES); err != nil {
+			return fmt.Errorf("assemble the root: %w", err)
+		}
+		// Mounting asks the tripwire. If this process is killed meanwhile, only the
+		// last close of the device ends that wait, so the thread that waits holds none.
+		if b.Tripwire != nil {
+			_ = unix.Close(b.Tripwire.device)
+		}
+		if err := unix.Chroot(Antechamber); err != nil {
+			return fmt.Errorf("assemble the root: %w", err)
+		}
+		for _, step := range b.root.Steps {
+			if err := step.Take(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// With no attributes to set, each mount keeps its own.
+	mount, err := clone(Antechamber+NewRoot, 0, nil)
+	if err != nil {
+		return err
+	}
+	b.root.Steps = []assembly.Step{{Target: NewRoot, Mount: mount}}
+	// A file that is a mount point here could not be renamed or removed from here.
+	return unix.Unmount(Antechamber+NewRoot, unix.MNT_DETACH)
+}
