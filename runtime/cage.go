@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +15,7 @@ import (
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/configs"
 	"github.com/opencontainers/runc/libcontainer/system"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
@@ -54,33 +54,40 @@ func startCage(id identity, name string) (*cage, error) {
 }
 
 func (c *cage) live(id identity, name string, socket *os.File) {
-	defer close(c.ended)
 	goruntime.LockOSThread()
-	defer goruntime.UnlockOSThread()
 	c.parent.Store(int32(unix.Gettid()))
 
 	logrus.SetOutput(io.Discard) // every failure also comes back as an error
-	c.process = &libcontainer.Process{
-		// libcontainer checks that this program exists, and is never told to run it: see pid1.
-		Init: true, Args: []string{"/proc/self/exe"}, Env: []string{"HOME=/"}, ExtraFiles: []*os.File{socket},
-	}
-	container, err := libcontainer.Create(rootfs.RuntimeState, "cage", cageConfig(id, name))
+	// libcontainer never gets as far as to run this program: see pid1.
+	c.process = &libcontainer.Process{Init: true, Args: []string{"init"}, ExtraFiles: []*os.File{socket}}
+	config := cageConfig(id, name)
+	config.Hooks = configs.Hooks{configs.CreateRuntime: {configs.NewFunctionHook(func(*specs.State) error {
+		c.hold(socket)
+		select {} // to return would have libcontainer go on, or clean up what it never made
+	})}}
+	container, err := libcontainer.Create(rootfs.RuntimeState, "cage", config)
 	if err == nil {
 		// libcontainer passes this one variable on, and it spares init some threads.
 		_ = os.Setenv("GOMAXPROCS", "1") //nolint:forbidigo // it offers no other way
 		err = container.Start(c.process)
-		_ = os.Unsetenv("GOMAXPROCS") //nolint:forbidigo // as above
 	}
 	_ = socket.Close()
-	if err != nil {
-		c.err = explainRefusal(fmt.Errorf("create the namespaces: %w", err))
-		close(c.created)
-		return
-	}
-	pid, _ := c.process.Pid() // known once Start has succeeded
+	c.err = explainRefusal(fmt.Errorf("create the namespaces: %w", err))
+	close(c.created)
+	close(c.ended)
+}
+
+// hold takes init over, at the point where libcontainer has made its namespaces
+// and mounts, and returns when it has been reaped.
+func (c *cage) hold(socket *os.File) {
+	_ = os.Unsetenv("GOMAXPROCS") //nolint:forbidigo // live has set it
+	_ = socket.Close()
+	pid, _ := c.process.Pid() // known by now
 	c.pid.Store(int32(pid))
+	_ = c.Send(wire.Message{Kind: wire.Jail, Fields: []string{rootfs.Antechamber}}) // if init has gone, the next message fails too
 	close(c.created)
 	_, _ = c.process.Wait() // init reports the status that matters
+	close(c.ended)
 }
 
 // earlyPID gives init's pid as soon as it exists, or 0 if it never will. That is
@@ -102,12 +109,9 @@ func (c *cage) earlyPID() int {
 	}
 }
 
-// warmLibcontainer does ahead the first-use work of saving a container's state,
-// which libcontainer would do while init waits.
-func warmLibcontainer() {
-	_, _ = json.Marshal(libcontainer.State{})
-	_, _ = system.Stat(os.Getpid())
-}
+// warmLibcontainer does ahead the first-use work of looking at a process, which
+// libcontainer would do while init waits.
+func warmLibcontainer() { _, _ = system.Stat(os.Getpid()) }
 
 // kill ends init, and with it every process of the cage.
 func (c *cage) kill() {
@@ -147,9 +151,9 @@ func cageConfig(id identity, name string) *configs.Config {
 			// With a bound /dev, libcontainer makes no device nodes.
 			{Device: "bind", Source: rootfs.Antechamber + "/dev", Destination: "/dev", Flags: unix.MS_BIND},
 		},
-		UIDMappings: []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageUID), Size: 1}},
-		GIDMappings: []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageGID), Size: 1}},
-		Umask:       &id.umask, NoNewKeyring: true, // the command leaves the keyring itself
+		UIDMappings:  []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageUID), Size: 1}},
+		GIDMappings:  []configs.IDMap{{ContainerID: 0, HostID: int64(id.cageGID), Size: 1}},
+		NoNewKeyring: true, // the command leaves the keyring itself
 		RootlessEUID: !id.root(), RootlessCgroups: true,
 		// The limits go on a leaf that holds only the command. This cgroup is never made.
 		Cgroups: &cgroups.Cgroup{Parent: "/", Name: name, Rootless: true, Resources: &cgroups.Resources{}},

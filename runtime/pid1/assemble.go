@@ -12,6 +12,10 @@ import (
 // assemble carries out one step of building the root.
 func assemble(conn *wire.Conn, m wire.Message) error {
 	switch m.Kind { //nolint:exhaustive // the others come later, or from init
+	case wire.Jail:
+		if err := jail(m.Text(0)); err != nil {
+			return fmt.Errorf("leave the host's root: %w", err)
+		}
 	case wire.Mount:
 		step := m.Step()
 		defer unix.Close(step.Mount)
@@ -28,8 +32,20 @@ func assemble(conn *wire.Conn, m wire.Message) error {
 	return nil
 }
 
-// enter mounts root over "/" and moves into it. That saves pivot_root's unmount,
-// and is as safe: libcontainer has already left the host's root behind, and what
+// jail makes dir, which libcontainer has bound, the root of every thread, and lets
+// go of the host's files. pivot_root(2) describes the use of "." twice.
+func jail(dir string) error {
+	if err := unix.Chdir(dir); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	return unix.Unmount(".", unix.MNT_DETACH)
+}
+
+// enter mounts root over "/" and moves into it. That saves a second unmount,
+// and is as safe: jail has already left the host's root behind, and what
 // lies underneath holds only the cage's own layers.
 func enter(conn *wire.Conn, root string) error {
 	proc, err := unix.Open("/proc", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

@@ -1,6 +1,6 @@
 // Package pid1 is the cage's init. It assembles the mounts that the supervisor
 // sends, starts the command, reaps, and reports the exact status. It holds no
-// policy and no secret, and never sees the host's files.
+// policy and no secret, and lets go of the host's files before all else.
 package pid1
 
 import (
@@ -20,11 +20,11 @@ const socket = 3
 
 // init takes over the process that libcontainer starts in the new namespaces.
 //
-// libcontainer sets them up on the main thread, and then waits there, in the
-// OCI state "created", for the word to execute a program. That word never
-// comes, because starting Go once more would be a fifth of a cage's start-up:
-// init runs on another thread instead, and gets its first message only when
-// the set-up is complete.
+// libcontainer sets them up on the main thread, and then waits there for the
+// supervisor's OCI hook "createRuntime". That hook never returns: what would
+// follow leads up to executing a program, and with a third start of Go it would
+// be a quarter of a cage's start-up. Init runs on another thread instead, and
+// gets its first message from that hook.
 func init() {
 	if len(os.Args) != 2 || os.Args[1] != "init" || os.Getenv("_LIBCONTAINER_INITPIPE") == "" {
 		return

@@ -16,6 +16,7 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -72,6 +73,18 @@ static int hand_over(struct spawn *s, int listener) {
 	return sendmsg(s->socket, &m, MSG_NOSIGNAL);
 }
 
+// Closing at execve would be too late: a working directory or a program that is
+// named through /proc/self/fd could reach init's folders (CVE-2024-21626).
+static int close_others(struct spawn *s) {
+	int last = MAX(s->socket, MAX(s->program, s->ruleset));
+	for (int fd = s->file_count; fd < last; fd++)
+		if (fd != s->socket && fd != s->program && fd != s->ruleset)
+			close(fd);
+	if (syscall(SYS_close_range, last + 1, ~0U, 0) < 0)
+		return -1;
+	return syscall(SYS_close_range, s->file_count, last, CLOSE_RANGE_CLOEXEC);
+}
+
 static int read_fully(int fd, void *into, size_t size) {
 	for (ssize_t n; size > 0; into += n, size -= n)
 		if ((n = read(fd, into, size)) <= 0) {
@@ -121,9 +134,9 @@ static int child(void *arg) {
 
 	// Descriptor 3 may be about to replace the socket.
 	must(s, "keep the socket", s->socket = dup(s->socket));
-	must(s, "close descriptors", syscall(SYS_close_range, 0, ~0U, CLOSE_RANGE_CLOEXEC));
 	for (int i = 0; i < s->file_count; i++)
 		must(s, "set up standard streams", dup2(s->files[i], i));
+	must(s, "close descriptors", close_others(s));
 
 	must(s, "limit processes", limit(RLIMIT_NPROC, s->processes));
 	must(s, "limit file size", limit(RLIMIT_FSIZE, s->file_size));

@@ -20,7 +20,8 @@ type Kind byte
 
 // From the supervisor. Paths are init's own, until Enter.
 const (
-	Mount     Kind = iota + 1 // target, source, options; else a detached mount
+	Jail      Kind = iota + 1 // the antechamber, which becomes init's root
+	Mount                     // target, source, options; else a detached mount
 	Enter                     // the new root
 	Start                     // a Command
 	Signal                    // signal number, 1 for the command's whole group
