@@ -298,3 +298,16 @@ func TestImageIsNotPulledInPlainHTTPAfterARedirect(t *testing.T) {
 		reg.neverSaw(login)
 	})
 }
+
+// As in CVE-2024-21626, where it was the host's: init holds folders that the cage must not have.
+func TestImageCannotStartInAFolderOfInits(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		in := func(dir string) *result {
+			return h.cage("--image", h.layoutOf(h.tinyImage(v1.Config{WorkingDir: dir, Cmd: []string{"sh", "-c", "echo started"}})))
+		}
+		in("/proc/self/root").passed().prints("started\n")
+		for fd := 3; fd < 20; fd++ {
+			in(fmt.Sprint("/proc/self/fd/", fd)).status(125).stderrHas("enter the working directory").prints("")
+		}
+	})
+}
