@@ -14,7 +14,6 @@ import (
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/configs"
-	"github.com/opencontainers/runc/libcontainer/system"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
@@ -60,6 +59,7 @@ func (c *cage) live(id identity, name string, socket *os.File) {
 	logrus.SetOutput(io.Discard) // every failure also comes back as an error
 	// libcontainer never gets as far as to run this program: see pid1.
 	c.process = &libcontainer.Process{Init: true, Args: []string{"init"}, ExtraFiles: []*os.File{socket}}
+	c.process.LogLevel = strconv.Itoa(int(logrus.ErrorLevel)) // else it sends forty lines to discard
 	config := cageConfig(id, name)
 	config.Hooks = configs.Hooks{configs.CreateRuntime: {configs.NewFunctionHook(func(*specs.State) error {
 		c.hold(socket)
@@ -108,10 +108,6 @@ func (c *cage) earlyPID() int {
 		}
 	}
 }
-
-// warmLibcontainer does ahead the first-use work of looking at a process, which
-// libcontainer would do while init waits.
-func warmLibcontainer() { _, _ = system.Stat(os.Getpid()) }
 
 // kill ends init, and with it every process of the cage.
 func (c *cage) kill() {

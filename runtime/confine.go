@@ -65,7 +65,6 @@ func (r *run) confine(command *wire.Command, mounts []assembly.Step) error {
 		enter.GatherPages()
 		sweep(r.StateDir)
 	}()
-	warmLibcontainer()
 	seccomp.Prepare()
 	if err := r.mountAll(mounts); err != nil {
 		return err

@@ -23,8 +23,8 @@ func (s *site) caged(argv ...string) contender {
 }
 
 // race gives each contender's median time, after one round that warms caches.
-// The order changes every round, because the kernel tears down one sandbox's
-// namespaces while the next one starts.
+// The kernel takes a sandbox down after its exit. So that the next does not pay
+// for that, there is a pause between them, and the order changes every round.
 func (b *bench) race(rounds int, contenders ...contender) []time.Duration {
 	return b.medians(rounds, rand.New(rand.NewPCG(1, 1)).Perm, contenders)
 }
@@ -44,6 +44,7 @@ func (b *bench) medians(rounds int, order func(n int) []int, contenders []conten
 	times := make([][]time.Duration, len(contenders))
 	for range 1 + b.scale(rounds) {
 		for _, i := range order(len(contenders)) {
+			time.Sleep(20 * time.Millisecond)
 			times[i] = append(times[i], contenders[i]())
 		}
 	}
