@@ -8,7 +8,6 @@ import (
 	"cagerun/internal/assembly"
 	"cagerun/receipt"
 	"cagerun/rootfs"
-	"cagerun/runtime/enter"
 	"cagerun/runtime/wire"
 	"cagerun/seccomp"
 )
@@ -59,13 +58,6 @@ func (r *run) confine(command *wire.Command, mounts []assembly.Step) error {
 		return err
 	}
 
-	// While libcontainer finishes, there is time for what would otherwise be waited for.
-	r.signals = CatchSignals()
-	go func() {
-		enter.GatherPages()
-		sweep(r.StateDir)
-	}()
-	seccomp.Prepare()
 	if err := r.mountAll(mounts); err != nil {
 		return err
 	}

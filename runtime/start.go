@@ -8,7 +8,9 @@ import (
 
 	"cagerun/policy"
 	"cagerun/rootfs"
+	"cagerun/runtime/enter"
 	"cagerun/runtime/wire"
+	"cagerun/seccomp"
 )
 
 // start prepares the cage in execution order, and tells init to run the
@@ -38,13 +40,21 @@ func (r *run) start() (err error) {
 			return err
 		}
 	}
-	// A run that could leave no receipt must not happen.
-	if _, err := r.log(); err != nil {
+	// Only the program waits for these, so they fill the time that init takes.
+	ready := background(func() error {
+		r.signals = CatchSignals()
+		seccomp.Prepare()
+		_, err := r.log()
 		return err
-	}
+	})
+	defer ready() //nolint:errcheck // checked below, unless start fails first
 	if err := r.confine(command, root.Steps); err != nil {
 		return err
 	}
+	go func() {
+		enter.GatherPages()
+		sweep(r.StateDir)
+	}()
 	if late {
 		if err := r.resume(plan, program); err != nil {
 			return err
@@ -62,6 +72,10 @@ func (r *run) start() (err error) {
 		if err := r.resume(plan, program); err != nil {
 			return err
 		}
+	}
+	// A run that could leave no receipt must not happen.
+	if err := ready(); err != nil {
+		return err
 	}
 	encoded, err := program.Bytes()
 	if err != nil {
