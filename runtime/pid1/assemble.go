@@ -11,7 +11,7 @@ import (
 
 // assemble carries out one step of building the root.
 func assemble(conn *wire.Conn, m wire.Message) error {
-	switch m.Kind { //nolint:exhaustive // the others come later, or from init
+	switch m.Kind {
 	case wire.Jail:
 		if err := jail(m.Text(0)); err != nil {
 			return fmt.Errorf("leave the host's root: %w", err)
