@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +26,7 @@ type journal struct {
 	dir      string
 	lock     *os.File
 	file     *os.File
+	begun    atomic.Bool
 	redactor *receipt.Redactor
 	// keep leaves the folder for recovery. spent says that only empty folders
 	// are left in it: freeing those waits for the drive, which a later run can
@@ -35,11 +38,10 @@ const (
 	activeDir      = "active"
 	spentDir       = "spent"
 	journalName    = "journal"
-	pausedName     = "paused"
 	journalVersion = 1
 )
 
-// A journalHead is the first line.
+// A journalHead is the first line. It has no receipt until the command starts.
 type journalHead struct {
 	Version int              `json:"version"`
 	Receipt *receipt.Receipt `json:"receipt"`
@@ -78,11 +80,7 @@ func lockJournal(dir string, flags int) (*journal, error) {
 // pause records the cgroups of a cage that waits for its command, so that they
 // are removed if it is killed there.
 func (j *journal) pause(cgroups []string) error {
-	head, err := json.Marshal(journalHead{Version: journalVersion, Cgroups: cgroups})
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(j.dir, pausedName), head, 0o600)
+	return j.head(journalHead{journalVersion, nil, cgroups})
 }
 
 // begin records that the command is about to start.
@@ -90,9 +88,22 @@ func (j *journal) begin(rec *receipt.Receipt, cgroups, secrets []string) error {
 	j.redactor = receipt.NewRedactor(secrets)
 	head := *rec
 	head.Command, head.Policy.Settings.Env = j.redactor.Args(rec.Command), j.redactor.Args(rec.Policy.Settings.Env)
-	file, err := os.OpenFile(filepath.Join(j.dir, journalName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err := j.head(journalHead{journalVersion, &head, cgroups}); err != nil {
+		return err
+	}
+	j.begun.Store(true)
+	return nil
+}
+
+// head writes the first line, over a shorter one if the run was paused.
+func (j *journal) head(head journalHead) (err error) {
+	if j.file == nil {
+		j.file, err = os.OpenFile(filepath.Join(j.dir, journalName), os.O_WRONLY|os.O_CREATE, 0o600)
+	} else {
+		_, err = j.file.Seek(0, io.SeekStart)
+	}
 	if err == nil {
-		j.file, err = file, json.NewEncoder(file).Encode(journalHead{journalVersion, &head, cgroups})
+		err = json.NewEncoder(j.file).Encode(head)
 	}
 	if err != nil {
 		return fmt.Errorf("write the run's journal: %w", err)
@@ -102,7 +113,7 @@ func (j *journal) begin(rec *receipt.Receipt, cgroups, secrets []string) error {
 
 // finding keeps a finding, so that killing cagerun cannot make a BLOCKED run approvable.
 func (j *journal) finding(f policy.Finding) {
-	if j != nil && j.file != nil {
+	if j != nil && j.begun.Load() {
 		f.Target, f.Hint, f.Process = j.redactor.Text(f.Target), j.redactor.Text(f.Hint), j.redactor.Text(f.Process)
 		_ = json.NewEncoder(j.file).Encode(f) // the judge still has it
 	}
@@ -158,16 +169,12 @@ func (r *run) recoverCrashed(log *receipt.Log) {
 func (r *run) recoverRun(log *receipt.Log, j *journal) error {
 	file, err := os.Open(filepath.Join(j.dir, journalName))
 	if err != nil {
-		var paused journalHead
-		if data, err := os.ReadFile(filepath.Join(j.dir, pausedName)); err == nil && json.Unmarshal(data, &paused) == nil {
-			limits.Remove(r.id.cgroupFS(), paused.Cgroups)
-		}
 		return nil //nolint:nilerr // the command never started
 	}
 	defer file.Close()
 	lines := json.NewDecoder(bufio.NewReader(file))
 	var head journalHead
-	if lines.Decode(&head) != nil || head.Receipt == nil {
+	if lines.Decode(&head) != nil {
 		return nil //nolint:nilerr // nor did it if the first line is torn
 	}
 	if head.Version != journalVersion {
@@ -176,6 +183,9 @@ func (r *run) recoverRun(log *receipt.Log, j *journal) error {
 	limits.Remove(r.id.cgroupFS(), head.Cgroups)
 
 	rec := head.Receipt
+	if rec == nil {
+		return nil // it was waiting for its command
+	}
 	judge := policy.NewJudge(rec.Policy.Profile, nil)
 	for f := (policy.Finding{}); lines.Decode(&f) == nil; f = (policy.Finding{}) {
 		judge.Find(f)

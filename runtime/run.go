@@ -181,6 +181,11 @@ func (r *run) execute(ctx context.Context) (result *Result, err error) {
 	if err := r.supervise(ctx); err != nil {
 		return nil, err
 	}
+	// Init has stayed, to keep its cgroup for the last reading. Its end can run beside
+	// the judging, unless that would slow an answer which does not wait for it.
+	if r.Done == nil || r.stdio.terminal != nil {
+		r.cage.kill()
+	}
 	if result, err = r.finish(); err == nil && r.Done != nil {
 		r.Done(result)
 	}
@@ -205,8 +210,7 @@ func (r *run) openLog() (*receipt.Log, error) {
 
 // release undoes whatever start got done, in any case.
 func (r *run) release() {
-	if !r.ending.known {
-		r.cage.kill()
+	if r.cage.kill(); !r.ending.known {
 		<-r.cage.ended
 	}
 	if r.stdio != nil {

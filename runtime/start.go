@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/procfs"
 	"cagerun/policy"
 	"cagerun/rootfs"
 	"cagerun/runtime/enter"
@@ -110,12 +111,12 @@ func (r *run) connect(root *rootfs.Root, command *wire.Command) (err error) {
 	return nil
 }
 
-// whyNotStarted hears init out, once the command's process has given up.
+var errEndedEarly = errors.New("the cage's init ended before the command started")
+
+// whyNotStarted gives init's reason, once the command's process has given up.
 func (r *run) whyNotStarted() error {
-	for m := range r.messages {
-		if err := r.heard(m); err != nil {
-			return err
-		}
+	if m, open := <-r.messages; open {
+		return unwelcome(m)
 	}
 	return errEndedEarly
 }
@@ -133,7 +134,24 @@ func (r *run) spawn(command *wire.Command) (*os.File, error) {
 		return nil, errors.Join(r.cage.whyGone(err), unix.Close(ends[1]))
 	}
 	r.stdio.handedOver()
-	r.messages = make(chan wire.Message, 1) // Entered comes before anyone listens
+	if err := r.awaitEntry(); err != nil {
+		return nil, errors.Join(err, unix.Close(ends[1]))
+	}
+	r.messages = make(chan wire.Message)
 	go r.receive()
 	return os.NewFile(uintptr(ends[1]), "program"), nil
+}
+
+// awaitEntry hears init's first message, which says whether it has the root.
+func (r *run) awaitEntry() error {
+	switch m, err := r.cage.Receive(); {
+	case err != nil:
+		return errEndedEarly
+	case m.Kind != wire.Entered || len(m.Files) != 1:
+		return unwelcome(m)
+	default:
+		r.proc = procfs.FD(m.Files[0])
+		r.mounts, _ = os.Open(r.proc + "/1/ns/mnt") // else init takes them down as it dies
+		return nil
+	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cagerun/internal/procfs"
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/runtime/wire"
@@ -49,7 +48,8 @@ func (r *run) supervise(ctx context.Context) error {
 		select {
 		case m, open := <-r.messages:
 			if !open {
-				return r.lostInit()
+				r.lostInit()
+				return nil
 			}
 			if err := r.heard(m); err != nil || r.ending.known {
 				r.ending.usage.WallMS = time.Since(began).Milliseconds()
@@ -104,27 +104,29 @@ func (r *run) receive() {
 }
 
 func (r *run) heard(m wire.Message) error {
-	switch {
-	case m.Kind == wire.Entered && len(m.Files) == 1:
-		r.proc = procfs.FD(m.Files[0])
-		r.mounts, _ = os.Open(r.proc + "/1/ns/mnt") // else init takes them down as it dies
-	case m.Kind == wire.Stopped:
+	switch m.Kind {
+	case wire.Stopped:
 		r.suspend()
-	case m.Kind == wire.NoExec:
+	case wire.NoExec:
 		r.notExecuted(unix.Errno(m.Number(0)))
-	case m.Kind == wire.Exited:
+	case wire.Exited:
 		r.ending.known, r.ending.usage.CPUMS = true, m.Number(1)/1000
 		if r.ending.status == 0 {
 			r.ending.status = unix.WaitStatus(m.Number(0))
 		}
 		r.lastReading(m.Number(2)<<10, m.Number(3))
-		r.cage.kill() // init waits, to keep its cgroup for that reading
-	case m.Kind == wire.Failed:
-		return explainRefusal(errors.New(m.Text(0)))
 	default:
-		return fmt.Errorf("unexpected message %d from the cage's init", m.Kind)
+		return unwelcome(m)
 	}
 	return nil
+}
+
+// unwelcome gives the error for a message that ends the run.
+func unwelcome(m wire.Message) error {
+	if m.Kind == wire.Failed {
+		return explainRefusal(errors.New(m.Text(0)))
+	}
+	return fmt.Errorf("unexpected message %d from the cage's init", m.Kind)
 }
 
 // notExecuted ends as a shell does: 127 if there is no such program, else 126.
@@ -137,19 +139,14 @@ func (r *run) notExecuted(errno unix.Errno) {
 	r.Warn(policy.Quote(r.Command[0]) + ": " + why)
 }
 
-var errEndedEarly = errors.New("the cage's init ended before the command started")
-
 // lostInit handles an init that ended without a word. The kernel has then
 // killed the rest of the cage.
-func (r *run) lostInit() error {
+func (r *run) lostInit() {
 	r.cage.kill()
-	if <-r.cage.ended; r.proc == "" {
-		return errors.Join(errEndedEarly, r.cage.err)
-	}
+	<-r.cage.ended
 	r.ending.known, r.ending.status = true, unix.WaitStatus(unix.SIGKILL)
 	r.lastReading(0, 0)
 	r.lostWitness("the cage's init was killed")
-	return nil
 }
 
 func (r *run) lostWitness(why string) {

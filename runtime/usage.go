@@ -23,9 +23,6 @@ func hasRoom(dir string) bool {
 
 // checkUsage takes a reading, and says when the next is due.
 func (r *run) checkUsage() time.Duration {
-	if r.proc == "" {
-		return time.Millisecond
-	}
 	files, _ := rootfs.Full()
 	reading, err := r.group().Read(r.proc, files)
 	if err != nil {
@@ -54,7 +51,7 @@ func (r *run) awaitCount() {
 
 func (r *run) count(counted chan<- struct{}) {
 	defer close(counted)
-	if r.proc != "" && limits.Tasks(r.proc) > r.limits.Pids {
+	if limits.Tasks(r.proc) > r.limits.Pids {
 		r.hitLimit(policy.ProcessLimit)
 	}
 }

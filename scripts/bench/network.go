@@ -45,23 +45,18 @@ func network(b *bench) {
 	allowed := func(argv ...string) []string {
 		return slices.Concat([]string{"cagerun", "--allow", serverName, "--"}, argv)
 	}
-	// selfTimed is a contender that prints its own time in seconds, without start-up.
-	selfTimed := func(argv ...string) contender {
-		return func() time.Duration { return must(time.ParseDuration(s.run(argv...) + "s")) }
-	}
-
 	// srt gets its quicker path, the tunnel that HTTPS would take.
 	size := b.scale(1000) << 20
 	download := []string{"curl", "-fsS", "--proxytunnel", "-o", "/dev/null", "-w", "%{time_total}", fmt.Sprintf("http://%s/%d", serverName, size)}
 	s.write("~/.srt-settings.json", `{"network": {"allowedDomains": ["`+serverName+`"], "deniedDomains": []},
 		"filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []}}`)
-	times := b.race(5, selfTimed(allowed(download...)...), selfTimed(srt.wrap(s, download)...), selfTimed(download...))
+	times := b.race(5, s.selfTimed(allowed(download...)...), s.selfTimed(srt.wrap(s, download)...), s.selfTimed(download...))
 	job := fmt.Sprintf("Download %d MiB", size>>20)
 	b.ratio(job, times[0], srt.name, times[1], 0.25)
 	b.ratio(job, times[0], "native", times[2], noTarget)
 
 	connect := []string{"python3", "-c", requests, strconv.Itoa(b.scale(500))}
-	times = b.race(5, selfTimed(allowed(connect...)...), selfTimed(connect...))
+	times = b.race(5, s.selfTimed(allowed(connect...)...), s.selfTimed(connect...))
 	b.added("Look up, connect, request, close", times[0], "native", times[1], time.Millisecond)
 
 	const many = "2000"

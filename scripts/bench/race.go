@@ -17,6 +17,11 @@ func (s *site) timed(argv ...string) contender {
 	}
 }
 
+// selfTimed is a contender that prints its own time in seconds, without start-up.
+func (s *site) selfTimed(argv ...string) contender {
+	return func() time.Duration { return must(time.ParseDuration(s.run(argv...) + "s")) }
+}
+
 // caged is timed under cagerun's defaults. Success implies PASSED.
 func (s *site) caged(argv ...string) contender {
 	return s.timed(append([]string{"cagerun", "--"}, argv...)...)
