@@ -89,6 +89,9 @@ func (p Profile) rules() []rule {
 	rules = append(rules, byFlags("clone", 0, cloneFlags, p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, byFlags("unshare", 0, slices.Concat(namespaceFlags, []uint64{unix.CLONE_NEWTIME}), p.trap(fail(unix.EPERM)))...)
 	rules = append(rules, ioctlRules()...)
+	// The kernel refuses a second listener only while the first is open. Once the supervisor
+	// has died, the command's own would get the trapped calls, and could let forbidden ones go on.
+	rules = append(rules, byFlags("seccomp", 1, []uint64{unix.SECCOMP_FILTER_FLAG_NEW_LISTENER}, fail(unix.EBUSY))...)
 
 	affinity := rule{call: "sched_setaffinity", action: libseccomp.ActAllow}
 	if p.PinnedCPUs {

@@ -75,17 +75,18 @@ func TestNoVariantLetsADangerousCallThrough(t *testing.T) {
 	for _, p := range variants() {
 		m := newMachine(t, p)
 		calls := map[string][]uint64{
-			"clone3":               {unix.SYS_CLONE3},
-			"an unknown call":      {1000},
-			"an x32 call":          {1<<30 | unix.SYS_READ},
-			"TIOCSTI":              {unix.SYS_IOCTL, 0, unix.TIOCSTI},
-			"TIOCSTI, wide":        {unix.SYS_IOCTL, 0, high | unix.TIOCSTI},
-			"vsock, wide":          {unix.SYS_SOCKET, high | unix.AF_VSOCK},
-			"unshare":              {unix.SYS_UNSHARE, unix.CLONE_NEWUSER},
-			"a packet socket":      {unix.SYS_SOCKET, unix.AF_PACKET},
-			"a pair of TIPC":       {unix.SYS_SOCKETPAIR, unix.AF_TIPC, unix.SOCK_STREAM},
-			"a nested namespace":   {unix.SYS_CLONE, unix.CLONE_NEWUSER | uint64(unix.SIGCHLD)},
-			"a family of tomorrow": {unix.SYS_SOCKET, 200},
+			"clone3":                {unix.SYS_CLONE3},
+			"an unknown call":       {1000},
+			"an x32 call":           {1<<30 | unix.SYS_READ},
+			"TIOCSTI":               {unix.SYS_IOCTL, 0, unix.TIOCSTI},
+			"TIOCSTI, wide":         {unix.SYS_IOCTL, 0, high | unix.TIOCSTI},
+			"vsock, wide":           {unix.SYS_SOCKET, high | unix.AF_VSOCK},
+			"unshare":               {unix.SYS_UNSHARE, unix.CLONE_NEWUSER},
+			"a packet socket":       {unix.SYS_SOCKET, unix.AF_PACKET},
+			"a pair of TIPC":        {unix.SYS_SOCKETPAIR, unix.AF_TIPC, unix.SOCK_STREAM},
+			"a nested namespace":    {unix.SYS_CLONE, unix.CLONE_NEWUSER | uint64(unix.SIGCHLD)},
+			"a family of tomorrow":  {unix.SYS_SOCKET, 200},
+			"a listener of its own": {unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_LOG},
 		}
 		for _, g := range slices.Concat(forbidden, absent) {
 			for _, name := range g.names() {
@@ -113,6 +114,7 @@ func TestOnlyRareCallsAreTrapped(t *testing.T) {
 		args []uint64
 	}{
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_READ, nil},
+		{unix.SECCOMP_RET_ALLOW, unix.SYS_SECCOMP, []uint64{unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC}},
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_IOCTL, []uint64{0, unix.TCGETS}},
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_CLONE, []uint64{uint64(unix.SIGCHLD)}},
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_OPENAT, []uint64{0, 0, unix.O_RDONLY | unix.O_CLOEXEC}},

@@ -53,7 +53,7 @@ var allowed = []group{
 		`shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
 		mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr`},
 	{"a process may confine itself further",
-		`seccomp landlock_create_ruleset landlock_add_rule`},
+		`landlock_create_ruleset landlock_add_rule`},
 }
 
 // forbidden calls fail with EPERM, and are findings.
