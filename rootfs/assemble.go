@@ -21,7 +21,7 @@ func (b *builder) assemble() error {
 		if b.Tripwire != nil {
 			_ = unix.Close(b.Tripwire.device)
 		}
-		if err := unix.Chroot(Antechamber); err != nil {
+		if err := enterWorkshop(); err != nil {
 			return fmt.Errorf("assemble the root: %w", err)
 		}
 		for _, step := range b.root.Steps {
@@ -35,11 +35,29 @@ func (b *builder) assemble() error {
 		return err
 	}
 	// With no attributes to set, each mount keeps its own.
-	mount, err := clone(Antechamber+NewRoot, 0, nil)
+	mount, err := clone(workshop+NewRoot, 0, nil)
 	if err != nil {
 		return err
 	}
 	b.root.Steps = []assembly.Step{{Target: NewRoot, Mount: mount}}
+	// Unmounting parts each mount from its submounts, and the view would see what
+	// lies under them. The host's own folders still have theirs.
+	for _, dir := range b.bound {
+		if b.root.View.mounts[dir], err = unix.Open(dir, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err != nil {
+			return fmt.Errorf("look into %q: %w", dir, err)
+		}
+	}
 	// A file that is a mount point here could not be renamed or removed from here.
-	return unix.Unmount(Antechamber+NewRoot, unix.MNT_DETACH)
+	return unix.Unmount(workshop+NewRoot, unix.MNT_DETACH)
+}
+
+// enterWorkshop makes the workshop, as the root of a thread that shares neither root nor umask.
+func enterWorkshop() error {
+	unix.Umask(0)
+	for _, dir := range []string{"", initStore, initWire, initHold, NewRoot} {
+		if err := unix.Mkdir(workshop+dir, 0o755); err != nil {
+			return err
+		}
+	}
+	return unix.Chroot(workshop)
 }

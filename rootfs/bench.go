@@ -14,6 +14,9 @@ const (
 	bench = "/dev/pts"
 	// Antechamber is the near-empty root that libcontainer starts init in.
 	Antechamber = bench + "/antechamber"
+	// workshop is where the supervisor assembles the root. Init's namespace is copied meanwhile,
+	// and keeps what the antechamber held: a file under a stray cover could never be replaced.
+	workshop = bench + "/workshop"
 	// RuntimeState is where libcontainer may keep its state, in memory.
 	RuntimeState = bench + "/state"
 
@@ -22,7 +25,7 @@ const (
 	upper = store + "/upper"
 )
 
-// Folders of the antechamber, as init sees them.
+// Folders of the antechamber and of the workshop, as seen from inside.
 const (
 	initStore = "/store"
 	initWire  = "/wire"

@@ -48,6 +48,7 @@ type builder struct {
 	layers map[string]string // a read-only overlay's top layer, by its path in the cage
 	serial int
 	mounts []string // the host's mount points
+	bound  []string // the host's folders that the cage has as they are, with their submounts
 	// image and imageCopy are where the base shows on the bench, once it is needed.
 	image, imageCopy string
 }
@@ -118,7 +119,7 @@ func (b *builder) startRoot() error {
 	if b.Tripwire != nil {
 		b.root.Steps = append(b.root.Steps[:1], assembly.Step{Target: initWire, Mount: b.Tripwire.mount}, assembly.Step{
 			Target:  NewRoot,
-			Options: "userxattr,lowerdir=" + initWire + "/" + wireRoot + ",upperdir=" + initStore + "/upper,workdir=" + initStore + "/work",
+			Options: overlayOptions + "lowerdir=" + initWire + "/" + wireRoot + ",upperdir=" + initStore + "/upper,workdir=" + initStore + "/work",
 		})
 	}
 	return nil
@@ -227,10 +228,14 @@ func (b *builder) bind(path, source string) {
 
 func (b *builder) attachClone(path, source string, attrs uint64, dir bool) error {
 	mount, err := clone(source, attrs, nil)
-	if err == nil {
-		b.attach(path, mount, dir)
+	if err != nil {
+		return err
 	}
-	return err
+	b.attach(path, mount, dir)
+	if dir && source == path {
+		b.bound = append(b.bound, path)
+	}
+	return nil
 }
 
 func (b *builder) mount(path string, e entry) error {

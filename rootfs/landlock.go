@@ -159,7 +159,8 @@ func (r *Root) allowExecute(ruleset int, ps *Programs) error {
 		if err = unix.Fstat(fd, &st); err == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
 			err = landlock.LandlockAddPathBeneathRule(ruleset, &landlock.PathBeneathAttr{AllowedAccess: landlock.AccessFSExecute, ParentFd: fd}, 0)
 		}
-		_ = unix.Close(fd)
+		// The rule is for an inode, and an overlay makes a new one for a file with two
+		// names whenever it has forgotten the name. So the descriptor stays open.
 		if err != nil {
 			return fmt.Errorf("allow the program %q: %w", path, err)
 		}

@@ -64,6 +64,10 @@ func newMount(fstype string, attrs int, options ...string) (int, error) {
 	return fd, nil
 }
 
+// overlayOptions begin those of every overlay. A run's mounts outlast it by a moment,
+// and where index is on by default, the next could not use the cache that it wrote.
+const overlayOptions = "userxattr,index=off,"
+
 // mountOverlay mounts layers at target, read-only if there is no upper one.
 // Layers are named by descriptor, so no character of a path needs escaping.
 func mountOverlay(target string, lower []string, upper, work string) error {
@@ -73,10 +77,10 @@ func mountOverlay(target string, lower []string, upper, work string) error {
 			_ = unix.Close(fd)
 		}
 	}()
-	layers, options := lower, "userxattr,lowerdir="
+	layers, options := lower, overlayOptions+"lowerdir="
 	if upper != "" {
 		// Staged changes are synced when they are applied, so fsync here would be waste.
-		layers, options = append([]string{upper, work}, lower...), "userxattr,volatile,upperdir=%s,workdir=%s,lowerdir="
+		layers, options = append([]string{upper, work}, lower...), overlayOptions+"volatile,upperdir=%s,workdir=%s,lowerdir="
 	}
 	var names []string
 	for _, layer := range layers {
