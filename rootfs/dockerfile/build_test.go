@@ -157,6 +157,26 @@ func TestVariablesCannotFillTheHostsMemory(t *testing.T) {
 	}
 }
 
+func TestVariablesCannotStallTheHost(t *testing.T) {
+	s := newSite(t)
+	long := "FROM scratch\nENV A=xxxx\n" + strings.Repeat("ENV A=$A$A$A$A\n", 7) // 64 KiB
+	nest := func(open, inside string, depth int) string {
+		return strings.Repeat(open, depth) + inside + strings.Repeat("}", depth)
+	}
+	for _, lines := range []string{
+		"ENV B=" + nest("${U:-x", "", 8000), "RUN <<E " + nest("$\\\n#\n{U:-'}'", "", 8000) + "\nE", "ENV B=" + nest("${U:-", "$A", 3000),
+		"COPY <<E /f\n" + nest("${U:-x\n", "", 8000) + "\nE", "ENV B=${A##" + strings.Repeat("*x", 2000) + "y}", "ENV B=${A%$A}",
+	} {
+		if _, _, err := s.build(long + lines); err == nil || !strings.HasSuffix(err.Error(), tooIntricate) {
+			t.Errorf("%.40q: %.200v", lines, err)
+		}
+	}
+	config, _, err := s.build(long + "ENV B=" + nest("${U:-", "${A##*x}y", 50) + "\nCOPY <<E /f\n" + strings.Repeat("echo ${B} ${B:-z}\n", 1000) + "E")
+	if b, _ := policy.Getenv(config.Env, "B"); err != nil || b != "y" {
+		t.Errorf("ordinary nesting gave %.20q, %v", b, err)
+	}
+}
+
 const configured = `ARG GLOBAL=g UNSEEN=u
 FROM scratch
 ARG GLOBAL GIVEN=default A=arg

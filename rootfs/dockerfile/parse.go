@@ -41,7 +41,9 @@ type recipe struct {
 
 // A File is a Dockerfile whose every instruction can be carried out.
 type File struct {
-	lex     *shell.Lex
+	lex *shell.Lex
+	// work counts towards maxWork.
+	work    int
 	globals []instruction
 	stages  []recipe
 	// expanded counts the bytes that expand has given.
@@ -71,6 +73,9 @@ var forms = []form{
 func Parse(data []byte) (*File, error) {
 	if len(data) > MaxSize {
 		return nil, policy.Usagef("Dockerfile: it is larger than %s", policy.Size(MaxSize))
+	}
+	if err := checkNesting(string(data)); err != nil {
+		return nil, err
 	}
 	parsed, err := parser.Parse(bytes.NewReader(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))) // a here-document would keep them
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
