@@ -138,8 +138,24 @@ func (a *answer) result() (*runtime.Result, error) {
 	return &runtime.Result{Receipt: r, Own: a.own}, err
 }
 
-// awaitTurn gives a connection on which the service waits for the job.
+// awaitTurn gives a connection on which the service waits for the job. One that
+// begins to stop drops a client whose request it has not read. Nothing has run
+// then, and where systemd holds the socket, the next start answers.
 func awaitTurn(path string) (*os.File, error) {
+	const retries = 3
+	socket, err := dialForTurn(path)
+	for i := 0; i < retries && errors.Is(err, errNotTaken); i++ {
+		var next error
+		if socket, next = dialForTurn(path); !errors.Is(next, unix.ENOENT) && !errors.Is(next, unix.ECONNREFUSED) {
+			err = next
+		}
+	}
+	return socket, err
+}
+
+var errNotTaken = errors.New("the service ended before it took the job")
+
+func dialForTurn(path string) (*os.File, error) {
 	conn, err := dialOwn(path)
 	if errors.Is(err, errForeign) {
 		return nil, fmt.Errorf("%s is %w", path, err)
@@ -181,7 +197,7 @@ func askForTurn(socket io.ReadWriter) error {
 		response, err = http.ReadResponse(bufio.NewReader(socket), nil)
 	}
 	if err != nil {
-		return fmt.Errorf("the service ended before it took the job: %w; its log says why", err)
+		return fmt.Errorf("%w: %w; its log says why", errNotTaken, err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusSwitchingProtocols {

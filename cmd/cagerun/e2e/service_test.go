@@ -222,3 +222,27 @@ func TestServiceAndCeilingReachTheStepsOfABuild(t *testing.T) {
 		}
 	})
 }
+
+func TestServiceClientOutlastsAStop(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		socket := h.path("~/jobs.sock")
+		l, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
+		check(t, err)
+		defer l.Close()
+		check(t, h.Own(socket))
+		h.setenv("CAGERUN_SOCKET", socket)
+		job := h.start(h.caged("--service", "--", "echo", "served"))
+		// So does a service that has accepted the client as it begins to stop.
+		dropped, err := l.Accept()
+		check(t, err)
+		check(t, dropped.Close())
+
+		file, err := l.File()
+		check(t, err)
+		defer file.Close()
+		next := h.command("sh", "-c", `LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" serve`, h.Binary)
+		next.ExtraFiles = []*os.File{file}
+		h.start(next)
+		job.wait().passed().prints("served\n")
+	})
+}
