@@ -61,17 +61,18 @@ func (c *Client) Run(ctx context.Context, scope Scope, command Command) (*receip
 	if len(command.Args) == 0 {
 		return nil, errors.New("give a command to run")
 	}
-	return c.call(ctx, scope.Workspace, nil, slices.Concat(scope.flags(command.Args[0]), []string{"--"}, command.Args), command)
+	flags, variables := scope.flags(command.Args[0])
+	return c.call(ctx, scope.Workspace, nil, slices.Concat(flags, []string{"--"}, command.Args), variables, command)
 }
 
 // Vet judges a python, javascript or shell snippet under the snippet profile.
 func (c *Client) Vet(ctx context.Context, language, source string) (*receipt.Receipt, error) {
-	return c.call(ctx, "", []string{"vet"}, []string{"--language=" + language, "-"}, Command{Stdin: strings.NewReader(source)})
+	return c.call(ctx, "", []string{"vet"}, []string{"--language=" + language, "-"}, nil, Command{Stdin: strings.NewReader(source)})
 }
 
 // call takes the receipt from a pipe of its own: the command can write what it
 // likes to both streams, and choose its exit status.
-func (c *Client) call(ctx context.Context, dir string, subcommand, args []string, streams Command) (*receipt.Receipt, error) {
+func (c *Client) call(ctx context.Context, dir string, subcommand, args, variables []string, streams Command) (*receipt.Receipt, error) {
 	file, received, err := namedPipe()
 	if err != nil {
 		return nil, fmt.Errorf("make a pipe for the receipt: %w", err)
@@ -86,6 +87,7 @@ func (c *Client) call(ctx context.Context, dir string, subcommand, args []string
 	}
 	message := &tail{also: streams.Stderr}
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, c.Environ, streams.Stdout, message
+	cmd.Env = append(cmd.Environ(), variables...)
 	inputErr := feed(cmd, streams.Stdin)
 	if sameWriter(streams.Stdout, streams.Stderr) {
 		cmd.Stdout = message // one pipe, so that the writer has one caller

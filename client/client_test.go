@@ -179,3 +179,28 @@ func TestImportingNeedsNoCgo(t *testing.T) {
 		t.Errorf("packages with C in them: %s %v", out, err)
 	}
 }
+
+func TestEnvIsOnNoCommandLine(t *testing.T) {
+	const value = "made-up value\n\xff"
+	input, feed := io.Pipe()
+	output, printed := io.Pipe()
+	ended := make(chan error, 1)
+	go func() {
+		_, err := new(client.Client).Run(t.Context(), client.Scope{Env: []string{"A=first", "A=" + value, "XDG_STATE_HOME=/dev/null"}},
+			client.Command{Args: []string{"sh", "-c", `printf %s "$A$CAGERUN_ENV_0"; read _`}, Stdin: input, Stdout: printed})
+		ended <- errors.Join(err, printed.Close())
+	}()
+	got := make([]byte, 100)
+	if n, _ := output.Read(got); string(got[:n]) != value {
+		t.Errorf("the command got %q", got[:n])
+	}
+	lines, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range lines {
+		if line, _ := os.ReadFile(path); bytes.Contains(line, []byte(value)) {
+			t.Errorf("anyone can read %q", line)
+		}
+	}
+	if err := errors.Join(feed.Close(), <-ended); err != nil {
+		t.Fatal(err)
+	}
+}

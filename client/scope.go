@@ -19,7 +19,7 @@ type Scope struct {
 	AnyCommand bool
 	// Hosts are destinations, such as "api.example.com" or the preset "npm".
 	Hosts []string
-	// Env holds NAME or NAME=VALUE. Other users can see a VALUE in the process list.
+	// Env holds NAME or NAME=VALUE. No VALUE appears on a command line.
 	Env []string
 	// Secrets holds NAME, NAME=@FILE or NAME@HOST.
 	Secrets []string
@@ -34,8 +34,8 @@ type Scope struct {
 	Baseline string
 }
 
-func (s *Scope) flags(program string) []string {
-	var flags []string
+// flags gives cagerun's flags, and the variables that they refer to.
+func (s *Scope) flags(program string) (flags, variables []string) {
 	add := func(name string, values ...string) {
 		for _, value := range values {
 			flags = append(flags, "--"+name+"="+value)
@@ -54,7 +54,12 @@ func (s *Scope) flags(program string) []string {
 		add("allow-command", s.Commands...)
 	}
 	add("allow", s.Hosts...)
-	add("env", s.Env...)
+	// Every user can read a command line. Under its own name, a HOME or PATH would steer cagerun itself.
+	for i, grant := range s.Env {
+		carrier := "CAGERUN_ENV_" + strconv.Itoa(i)
+		add("env-from", carrier)
+		variables = append(variables, carrier+"="+grant)
+	}
 	add("secret", s.Secrets...)
 	if s.Timeout != 0 {
 		add("timeout", s.Timeout.String())
@@ -66,5 +71,5 @@ func (s *Scope) flags(program string) []string {
 	if s.Baseline != "" {
 		add("baseline", s.Baseline)
 	}
-	return flags
+	return flags, variables
 }

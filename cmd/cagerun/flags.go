@@ -44,9 +44,22 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 			flag.NoOptDefVal = "true"
 		}
 	}
+	cmd.Flags().Func("env-from", "like --env, with the NAME=VALUE that `VARIABLE` holds, which no process list shows", f.envFrom)
 	cmd.Flags().StringVar(&f.profile, "profile", "", "use the profile `NAME`: claude, codex, gemini or one of config.yaml")
 	cmd.Flags().BoolVar(&f.noConfig, "no-config", false, "take nothing from config.yaml")
 	return f
+}
+
+func (f *policyFlags) envFrom(variable string) error {
+	grant := os.Getenv(variable)
+	if grant == "" {
+		return errors.New("the variable is empty or not set; set it to NAME=VALUE")
+	}
+	f.given = append(f.given, func(p *policy.Policy) error {
+		p.Env = append(p.Env, grant)
+		return nil
+	})
+	return nil
 }
 
 // policy gives the user's defaults, then the profile, then the flags.

@@ -57,7 +57,7 @@ func offerService(root *cobra.Command) {
 func onlyTheCageIsRemote(cmd *cobra.Command) bool {
 	scratch, _ := cmd.Flags().GetBool("scratch") // false where there is no such flag
 	dir, _ := os.Getwd()                         // the command reports a failure
-	return (scratch || cmd.Name() == "vet") && utf8.ValidString(strings.Join(append([]string{dir, os.Getenv("HOME")}, os.Args...), " "))
+	return (scratch || cmd.Name() == "vet") && utf8.ValidString(strings.Join(slices.Concat([]string{dir}, os.Args, os.Environ()), " "))
 }
 
 // serviceSocket is where cagerun@.socket listens, unless the user names another place.
