@@ -153,6 +153,9 @@ func (c *Changes) checkTree(d direction, chosen []bool, overwrite bool) error {
 	if len(conflicts.Paths) > 0 {
 		return conflicts
 	}
+	if err := c.rejudge(d, chosen); err != nil {
+		return err
+	}
 	if changed {
 		return writeJSON(c.dir+"/plan.json", c.plan, true)
 	}

@@ -32,6 +32,8 @@ type plan struct {
 	Trees  []treeRecord `json:"trees"`
 	// Began is when the run began, in nanoseconds since 1970.
 	Began int64 `json:"began"`
+	// Project is the .cage.yaml that judged the entries.
+	Project []byte `json:"project,omitempty"`
 	// AsRoot says that files must be given their owners.
 	AsRoot bool `json:"as_root"`
 	// Findings are those on the changes, for a run that dies before its receipt is written.
@@ -70,19 +72,25 @@ var ErrNoChanges = errors.New("the run changed nothing, or its changes were disc
 type ConflictError struct{ Paths []string }
 
 func (e *ConflictError) Error() string {
+	return "changed outside the cage in the meantime: " + someOf(e.Paths)
+}
+
+func someOf(paths []string) string {
 	const shown = 10
-	names := e.Paths[:min(len(e.Paths), shown)]
+	names := paths[:min(len(paths), shown)]
 	text := strings.Join(names, ", ")
-	if more := len(e.Paths) - len(names); more > 0 {
+	if more := len(paths) - len(names); more > 0 {
 		text += fmt.Sprintf(" and %d more", more)
 	}
-	return "changed outside the cage in the meantime: " + text
+	return text
 }
 
 // Changes are the kept changes of one run. They are locked until Close.
 type Changes struct {
 	// Progress, if not nil, hears how many of the steps of an apply or undo are done.
 	Progress func(done, total int)
+	// Home is the user's, whose git settings Approve obeys.
+	Home string
 	// LeftOut are the paths that an interrupted apply or undo, which Load
 	// finished, had to leave as they were.
 	LeftOut []string

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -50,5 +51,26 @@ func TestUndoIsNotGivenHalfAFile(t *testing.T) {
 	l.keep(n, &change{path: b.root + "/was-a-file", node: old})()
 	if v := l.Judge.Verdict(); lstat(l.keptAt(n.Slot)).exists() || !strings.Contains(v.Findings[0].Target, "undo will lack") {
 		t.Fatalf("the slot stays, or got %+v", v)
+	}
+}
+
+// A link that cannot be removed must not have its target's mode changed in the attempt.
+func TestRemovalChangesNoModeThroughALink(t *testing.T) {
+	b := newBench(t, "mkdir locked ../outside; ln -s ../../outside locked/link; chmod 755 ../outside; chmod 555 locked")
+	stage := &Stage{}
+	if os.Geteuid() == 0 { // no mode stops root
+		stage.Owner = &Owner{65534, 65534}
+		b.sh(b.home, "chown -hR 65534:65534 .; chmod 755 ..")
+	}
+	stage.asCage(func() {
+		if err := removeAll(b.root + "/locked/link"); !errors.Is(err, os.ErrPermission) {
+			t.Errorf("the link: got %v", err)
+		}
+		if err := removeAll(b.root + "/locked"); err != nil {
+			t.Errorf("its folder: got %v", err)
+		}
+	})
+	if got := b.sh(b.home, "stat -c %a outside; ls app"); got != "755\n" {
+		t.Fatalf("got %q", got)
 	}
 }

@@ -83,10 +83,11 @@ func (l *Live) conclude(leaks LeakCheck) (Result, error) {
 	return l.storeLive(states)
 }
 
-// dropIfLeaked deletes a file of the command's that was taken out, if it holds a granted secret.
+// dropIfLeaked deletes a file of the command's that was taken out, if it holds a
+// granted secret, or may hold one that died with the supervisor.
 func (l *Live) dropIfLeaked(e *entry, leaks LeakCheck) bool {
 	if leaks == nil || !e.Revert {
-		return false
+		return l.mayLeak && e.Revert && !e.Conflict && removeAll(e.lies) == nil
 	}
 	e.New = lstat(e.lies)
 	return l.checkLeak(e, leaks) == nil && !lstat(e.lies).exists()
@@ -167,7 +168,7 @@ func (l *Live) judgeWhole(leaks LeakCheck) {
 func (l *Live) storeLive(states []state) (Result, error) {
 	c := &Changes{
 		stateDir: l.StateDir, dir: l.dir, states: states, journal: journal{Format: planSchema},
-		plan: plan{Schema: planSchema, Root: exact(l.Root), Trees: l.treeRecords(), AsRoot: l.Owner != nil, Findings: l.found, Entries: l.entries},
+		plan: plan{Schema: planSchema, Root: exact(l.Root), Trees: l.treeRecords(), Project: l.project, AsRoot: l.Owner != nil, Findings: l.found, Entries: l.entries},
 	}
 	err := errors.Join(removeAll(c.dir+"/slots"), os.Mkdir(c.dir+"/slots", 0o700))
 	rows, _ := listed(c.Entries, func(int) bool { return true })

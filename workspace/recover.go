@@ -84,14 +84,7 @@ func (s *Stage) loadRecord() (*record, error) {
 	for _, g := range r.Guards {
 		s.guards[string(g.Path)] = g.Guard
 	}
-	for i, stored := range r.Trees {
-		t := &tree{index: i, role: stored.Role, path: string(stored.Path), base: string(stored.Base), top: stored.Top, copied: stored.Copied}
-		if t.role != roleCache && t.role != roleGit && t.base == t.path {
-			t.findings, _ = scan(t.path, s.StateDir, nil, Owner{}) // a tree that is gone has no links
-			t.listings = nil                                       // they are of today, not of the run's start
-		}
-		s.trees = append(s.trees, t)
-	}
+	s.restoreTrees(r.Trees)
 	err = s.loadRules()
 	for _, path := range r.Overrides {
 		err = errors.Join(err, s.override(string(path)))
@@ -99,10 +92,22 @@ func (s *Stage) loadRecord() (*record, error) {
 	return &r, err
 }
 
+// restoreTrees undoes treeRecords, with the links and work trees of today.
+func (s *Stage) restoreTrees(records []treeRecord) {
+	for i, stored := range records {
+		t := &tree{index: i, role: stored.Role, path: string(stored.Path), base: string(stored.Base), top: stored.Top, copied: stored.Copied}
+		if t.role != roleCache && t.role != roleGit && t.role != roleOutput && t.base == t.path {
+			t.findings, _ = scan(t.path, s.StateDir, nil, Owner{}) // a tree that is gone has no links
+			t.listings = nil                                       // they are of today, not of the run's start
+		}
+		s.trees = append(s.trees, t)
+	}
+}
+
 // Recover deals with the stage of a run whose supervisor died. An apply that had
 // begun is finished. Otherwise the changes are judged, and wait for approval
-// unless the judge, which should hold the run's findings, says BLOCKED, or they
-// may hold a granted secret. Of the options it uses Home, StateDir, RunDir, RunID, Judge and Warn.
+// unless the judge, which should hold the run's findings, says BLOCKED. Those that
+// may hold a granted secret are deleted. Of the options it uses Home, StateDir, RunDir, RunID, Judge and Warn.
 func Recover(o Options) (Result, error) {
 	if c, err := Load(o.StateDir, o.RunID); err == nil {
 		defer c.Close()
@@ -130,16 +135,19 @@ func Recover(o Options) (Result, error) {
 	if r.Secrets && (r.Live || !s.untouched()) {
 		target := "its changes could not be searched for the secrets that it was granted"
 		if !r.Live {
-			target += ", so they are withheld"
+			target += ", so they were deleted"
 		}
 		s.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: target})
 	}
 	if r.Live {
 		return s.recoverLive(r.Secrets)
 	}
+	if r.Secrets { // even a name or a hash could give it away
+		return Result{}, removeAll(s.dir)
+	}
 	s.Policy.Hold = true
 	if err := removeAll(s.dir + "/slots"); err != nil {
 		return Result{}, err
 	}
-	return s.Finish(Ending{NeverApply: r.Secrets})
+	return s.Finish(Ending{})
 }

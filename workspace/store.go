@@ -17,7 +17,7 @@ import (
 func (r *review) store(outcome state, cachesWait bool) (*Changes, error) {
 	c := &Changes{
 		stateDir: r.StateDir, dir: r.dir,
-		plan:    plan{Schema: planSchema, Root: exact(r.Root), Trees: r.treeRecords(), Began: r.began, AsRoot: r.Owner != nil, Findings: r.found, Entries: r.entries},
+		plan:    plan{Schema: planSchema, Root: exact(r.Root), Trees: r.treeRecords(), Began: r.began, Project: r.project, AsRoot: r.Owner != nil, Findings: r.found, Entries: r.entries},
 		journal: journal{Format: planSchema, CachesWait: cachesWait},
 	}
 	if err := r.prepareEntries(c); err != nil {

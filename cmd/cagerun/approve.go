@@ -78,11 +78,7 @@ func approve(r *receipt.Receipt, changes *workspace.Changes, typed []string, ove
 	var result workspace.Result
 	switch {
 	case changes != nil:
-		paths, err := resolvePaths(changes, typed)
-		if err == nil {
-			result, err = changes.Approve(paths, overwrite)
-		}
-		if err != nil {
+		if result, err = changes.Approve(resolvePaths(changes, typed), overwrite); err != nil {
 			return nil, conflictStatus(err, "approve other paths by name, or replace these too with: cagerun approve --overwrite "+r.ID)
 		}
 	case len(typed) > 0:

@@ -33,6 +33,10 @@ func loadChanges(r *receipt.Receipt) (*workspace.Changes, error) {
 	if err != nil {
 		return nil, err
 	}
+	home, err := homeDir()
+	if err != nil {
+		return nil, err
+	}
 	changes, err := workspace.Load(dir, r.ID)
 	switch {
 	case errors.Is(err, workspace.ErrNoChanges) && len(r.Changes) == 0:
@@ -45,7 +49,7 @@ func loadChanges(r *receipt.Receipt) (*workspace.Changes, error) {
 	for _, name := range changes.LeftOut {
 		warnf("finished an interrupted change, but for %s, which has been edited since", name)
 	}
-	changes.Progress = progressLine()
+	changes.Home, changes.Progress = home, progressLine()
 	return changes, nil
 }
 
@@ -67,14 +71,13 @@ func withChanges(ref string, work func(*receipt.Receipt, *workspace.Changes) err
 	return work(r, changes)
 }
 
-func resolvePaths(changes *workspace.Changes, typed []string) ([]string, error) {
-	home, err := homeDir()
+func resolvePaths(changes *workspace.Changes, typed []string) []string {
 	dir, _ := syscall.Getwd() // free of links; without it, paths start at the workspace
 	paths := make([]string, len(typed))
 	for i, path := range typed {
-		paths[i] = changes.Resolve(path, dir, home)
+		paths[i] = changes.Resolve(path, dir, changes.Home)
 	}
-	return paths, err
+	return paths
 }
 
 // progressLine shows on a terminal how far a long apply has come; elsewhere it is nil.
@@ -101,8 +104,13 @@ func progressLine() func(done, total int) {
 	}
 }
 
-// conflictStatus explains a refusal to overwrite.
+// conflictStatus explains a refusal to move changes; remedy is that for a conflict.
 func conflictStatus(err error, remedy string) error {
+	if _, ok := errors.AsType[*workspace.ProtectedError](err); ok {
+		warnf("refused, and nothing was moved; %v", err)
+		warnf("read those changes with diff, and make them by hand if you want them; approve takes other paths by name")
+		return exitStatus(statusBlocked)
+	}
 	if _, ok := errors.AsType[*workspace.ConflictError](err); !ok {
 		return err
 	}

@@ -40,10 +40,7 @@ func diffCommand() *cobra.Command {
 			return printJSON(json.RawMessage(data))
 		}
 		return withChanges(args[0], func(_ *receipt.Receipt, changes *workspace.Changes) error {
-			paths, err := resolvePaths(changes, args[1:])
-			if err != nil {
-				return err
-			}
+			paths := resolvePaths(changes, args[1:])
 			if !*stat && !*asJSON {
 				return printPatch(os.Stdout, changes, paths)
 			}

@@ -78,17 +78,20 @@ held.write("more\n")`).passed().prints(strings.Repeat("True 2\n", 4))
 func TestKilledRunsSecretNeverReachesTheTree(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.write("~/token", canary)
-		killed := func(script, secret string) receipt.Receipt {
-			p := h.paused(script+"; pause", "--secret", secret)
+		killed := func(script, secret string, flags ...string) receipt.Receipt {
+			p := h.paused(script+"; pause", append(flags, "--secret", secret)...)
 			p.signal(syscall.SIGKILL)
 			p.wait()
 			h.sh("true").passed()
 			return h.receipts()[1]
 		}
-		run := killed("cat /run/secrets/TOKEN >copy; echo work >>README.md", "TOKEN=@"+h.path("~/token"))
+		run := killed("cat /run/secrets/TOKEN >copy; touch $(cat copy); echo work >>README.md", "TOKEN=@"+h.path("~/token"))
 		h.cagerun("approve", run.ID).status(0).stdoutHas("no change was waiting")
 		h.wantAbsent("copy")
-		h.cagerun("diff", run.ID, "README.md").status(0).stdoutHas("+work")
+		nowhere := "cd ~/.local/state/cagerun; grep -rl " + canary + " .; find . -name " + canary
+		h.native("sh", "-c", nowhere).prints("")
+		killed("cat /run/secrets/TOKEN >.envrc", "TOKEN=@"+h.path("~/token"), "--live")
+		h.native("sh", "-c", nowhere).prints("")
 
 		// This kind never enters the cage.
 		run = killed("echo work >>README.md", "TOKEN=@"+h.path("~/token")+"@api.example.test")
