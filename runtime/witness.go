@@ -3,6 +3,7 @@ package runtime
 import (
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -70,6 +71,8 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		}}
 	case seccomp.Thread:
 		return seccomp.Answer{First: []func(){r.awaitCount}}
+	case seccomp.Limit:
+		return r.limiting(c)
 	case seccomp.Exec:
 		return r.executing(c)
 	case seccomp.Touch, seccomp.Open, seccomp.Rename, seccomp.Link, seccomp.Chown, seccomp.Confine:
@@ -114,6 +117,20 @@ func (r *run) Called(c *seccomp.Call) seccomp.Answer {
 		}
 	}
 	return r.live.before(c, paths, places, answer)
+}
+
+// limiting keeps the command from setting init's limits, which the kernel allows to
+// anyone with the same ids. Short of descriptors, init could not cover a secret again.
+func (r *run) limiting(c *seccomp.Call) seccomp.Answer {
+	target := int(int32(c.Args[0]))
+	switch name := strconv.Itoa(target); {
+	case target == 0, c.Args[2] == 0: // the caller's own, or only a reading
+	case !present(r.proc + "/" + name): // init's next thread could get this number
+		return seccomp.Answer{Errno: unix.ESRCH}
+	case present(r.proc + "/1/task/" + name):
+		return seccomp.Answer{Errno: unix.EPERM}
+	}
+	return seccomp.Answer{}
 }
 
 // keptWhenEmpty reports whether path is a folder of the tripwire's that holds only

@@ -35,6 +35,7 @@ const (
 	Confine                // the caller, with Landlock
 	Memfd                  // an anonymous file
 	Thread                 // a clone that makes one, and no namespace
+	Limit                  // of a process that is named by its pid
 )
 
 // A witnessed call is one that the listener or the tripwire can decode.
@@ -90,6 +91,7 @@ func changing() []witnessed {
 		{"fallocate", Allocate, nil},
 		{"landlock_restrict_self", Confine, nil},
 		{"memfd_create", Memfd, nil},
+		{"prlimit64", Limit, nil},
 	}
 }
 

@@ -61,6 +61,14 @@ func byFlags(call string, arg uint, flags []uint64, action libseccomp.ScmpAction
 	return rules
 }
 
+// unlessZero allows the call when arg is zero, and takes action otherwise.
+func unlessZero(call string, arg uint, action libseccomp.ScmpAction) []rule {
+	return []rule{
+		{call, libseccomp.ActAllow, []libseccomp.ScmpCondition{{Argument: arg, Op: libseccomp.CompareEqual}}},
+		{call, action, []libseccomp.ScmpCondition{{Argument: arg, Op: libseccomp.CompareNotEqual}}},
+	}
+}
+
 // trap gives the action for a call that the listener would answer with otherwise.
 func (p Profile) trap(otherwise libseccomp.ScmpAction) libseccomp.ScmpAction {
 	if p.Unwitnessed {
@@ -122,10 +130,9 @@ func (p Profile) witnessRules() []rule {
 		case w.action == Open && w.name != "openat2" && !p.TrapReads:
 			rules = append(rules, byFlags(w.name, uint(w.paths[0].path+1), writeFlags, watch)...)
 		case w.name == "utimensat": // futimens passes no path, and archivers call it for every file
-			noPath := libseccomp.ScmpCondition{Argument: 1, Op: libseccomp.CompareEqual}
-			somePath := libseccomp.ScmpCondition{Argument: 1, Op: libseccomp.CompareNotEqual}
-			rules = append(rules, rule{w.name, libseccomp.ActAllow, []libseccomp.ScmpCondition{noPath}},
-				rule{w.name, watch, []libseccomp.ScmpCondition{somePath}})
+			rules = append(rules, unlessZero(w.name, 1, watch)...)
+		case w.action == Limit: // every program reads its own
+			rules = append(rules, unlessZero(w.name, 0, watch)...)
 		case w.name == "fchown" && !p.Root, w.action == Memfd && !p.NamedPrograms:
 			rules = append(rules, rule{call: w.name, action: libseccomp.ActAllow})
 		case w.action == Memfd:

@@ -114,6 +114,7 @@ func TestOnlyRareCallsAreTrapped(t *testing.T) {
 		args []uint64
 	}{
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_READ, nil},
+		{unix.SECCOMP_RET_ALLOW, unix.SYS_PRLIMIT64, []uint64{0, unix.RLIMIT_STACK}},
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_SECCOMP, []uint64{unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC}},
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_IOCTL, []uint64{0, unix.TCGETS}},
 		{unix.SECCOMP_RET_ALLOW, unix.SYS_CLONE, []uint64{uint64(unix.SIGCHLD)}},

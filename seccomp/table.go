@@ -45,7 +45,7 @@ var allowed = []group{
 	{"scheduling and limits, which an unprivileged process can only tighten",
 		`sched_yield sched_getaffinity sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr sched_setattr
 		sched_get_priority_max sched_get_priority_min sched_rr_get_interval getpriority setpriority ioprio_get ioprio_set
-		getrlimit setrlimit prlimit64 getrusage getcpu sysinfo uname getrandom`},
+		getrlimit setrlimit getrusage getcpu sysinfo uname getrandom`},
 	{"sockets, within the network namespace; sendmsg also hands the listener over",
 		`bind listen accept accept4 shutdown getsockname getpeername getsockopt setsockopt
 		sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg`},

@@ -92,6 +92,20 @@ sleep 0.1; echo alive; cat ~/.ssh/id_ed25519`, "--env", "OUTER="+strings.TrimSpa
 	})
 }
 
+func TestCommandCannotSetInitsLimits(t *testing.T) {
+	each(t, everyone, func(_ *testing.T, h *host) {
+		h.python(`import os, resource, subprocess
+assert os.readlink("/proc/self/ns/pid") != os.environ["OUTER"] # never the machine's own init
+def limit(pid):
+    try: resource.prlimit(pid, resource.RLIMIT_NOFILE, (16, 16)); return "set"
+    except OSError as e: return type(e).__name__
+child = subprocess.Popen(["sleep", "60"])
+print(*{limit(int(thread)) for thread in os.listdir("/proc/1/task")}, limit(child.pid + 1000), limit(child.pid), limit(os.getpid()))
+child.kill(); child.wait()`, "--env", "OUTER="+strings.TrimSpace(h.must("readlink", "/proc/self/ns/pid"))).
+			passed().prints("PermissionError ProcessLookupError set set\n")
+	})
+}
+
 func TestRootsCommandHasNoneOfRootsAccess(t *testing.T) {
 	each(t, rootOnly, func(t *testing.T, h *host) {
 		h.Groups = []uint32{0, 42}
