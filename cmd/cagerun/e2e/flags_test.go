@@ -58,3 +58,11 @@ func TestFlagsOfImagesAndBuilds(t *testing.T) {
 		h.project("--trust").passed().prints("nobody\n")
 	})
 }
+
+func TestEnvFromTakesTheGrantFromAVariable(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.cagerun("--env-from", "CARRIER", "--", "echo", "started").status(2).prints("").stderrHas("set it to NAME=VALUE")
+		h.setenv("CARRIER", "GREETING=a=b")
+		h.sh(`echo "$GREETING,$CARRIER"`, "--env-from", "CARRIER").passed().prints("a=b,\n")
+	})
+}
