@@ -85,7 +85,7 @@ linters:
           list-mode: strict
           allow: [bytes$, cmp$, crypto/sha256$, embed$, encoding/, errors$, fmt$, io$, maps$, math$, net/netip$, net/url$, path$, path/filepath$,
                   regexp$, slices$, strconv$, strings$, sync$, sync/atomic$, time$, unicode,
-                  github.com/docker/go-units$, go.yaml.in/yaml/v3$, golang.org/x/net/idna$]
+                  github.com/docker/go-units$, go.yaml.in/yaml/v3$, golang.org/x/net/idna$, golang.org/x/text/unicode/norm$]
         receipt:
           files: ["**/receipt/*.go", "!$test"]
           list-mode: lax

@@ -95,7 +95,7 @@ func (c *Classifier) classify(name string, kind PathKind, ignored func() bool) C
 		if inGit && !strings.HasPrefix(p.Glob.pattern, ".git/") {
 			continue
 		}
-		if p.Glob.Covers(name) || kind == Link && p.Glob.passesThrough(name) {
+		if p.Glob.protects(name, kind) {
 			if p.Revert {
 				return Class{Rule: CageProtect, Revert: true}
 			}

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // maxGlob is PATH_MAX, and bounds the cost of matching.
@@ -21,6 +24,8 @@ type Glob struct {
 	// the regular expression, and most runs its compilation.
 	literal string
 	regexp  func() *regexp.Regexp
+	// composed is the pattern in NFC; nil for one in ASCII.
+	composed *Glob
 }
 
 // ParseGlob checks a pattern, and drops "./" and a final "/".
@@ -38,7 +43,11 @@ func ParseGlob(pattern string) (Glob, error) {
 	if pattern = path.Clean(pattern); pattern == "." {
 		pattern = "**"
 	}
-	return newGlob(pattern), nil
+	g := newGlob(pattern)
+	if strings.ContainsFunc(pattern, func(r rune) bool { return r > unicode.MaxASCII }) {
+		g.composed = new(newGlob(norm.NFC.String(pattern)))
+	}
+	return g, nil
 }
 
 func newGlob(pattern string) Glob {
@@ -70,6 +79,12 @@ func (g Glob) Covers(name string) bool {
 		return Within(name, g.pattern)
 	}
 	return strings.Contains(name, g.literal) && g.regexp().MatchString(name)
+}
+
+// protects reports whether a change to name changes what the pattern matches. An
+// accent may be encoded in two ways that look alike, and either counts.
+func (g Glob) protects(name string, kind PathKind) bool {
+	return g.Covers(name) || kind == Link && g.passesThrough(name) || g.composed != nil && g.composed.protects(norm.NFC.String(name), kind)
 }
 
 // passesThrough reports whether the pattern spells out name as a directory on
