@@ -326,3 +326,20 @@ func TestFind(t *testing.T) {
 		}
 	}
 }
+
+// testdata/v1 was written by the first release, with @ROOT for the workspace.
+func TestUndoesStoredFormat(t *testing.T) {
+	b := newBench(t, "umask 022; mkdir d; echo new | tee edit d/made")
+	check(t, os.CopyFS(b.state+"/changes", os.DirFS("testdata/v1")))
+	b.sh(b.state, `sed -i "s|@ROOT|$HOME/app|g" changes/applied/plan.json`)
+	c := must(Load(b.state, "applied"))
+	defer c.Close()
+	var patch strings.Builder
+	if must(c.Diff(&patch, nil)); !strings.Contains(patch.String(), "-old\n+new\n") {
+		t.Fatalf("got %s", &patch)
+	}
+	must(c.Undo(false))
+	if got := b.sh(b.root, "grep '' *"); got != "edit:old\ngone:old\n" {
+		t.Fatalf("got %q", got)
+	}
+}
