@@ -107,7 +107,8 @@ func (s *Stage) restoreTrees(records []treeRecord) {
 // Recover deals with the stage of a run whose supervisor died. An apply that had
 // begun is finished. Otherwise the changes are judged, and wait for approval
 // unless the judge, which should hold the run's findings, says BLOCKED. Those that
-// may hold a granted secret are deleted. Of the options it uses Home, StateDir, RunDir, RunID, Judge and Warn.
+// may hold a granted secret are withheld, and only counted. Of the options it uses
+// Home, StateDir, RunDir, RunID, Judge and Warn.
 func Recover(o Options) (Result, error) {
 	if c, err := Load(o.StateDir, o.RunID); err == nil {
 		defer c.Close()
@@ -135,19 +136,25 @@ func Recover(o Options) (Result, error) {
 	if r.Secrets && (r.Live || !s.untouched()) {
 		target := "its changes could not be searched for the secrets that it was granted"
 		if !r.Live {
-			target += ", so they were deleted"
+			target += ", so they are withheld"
 		}
 		s.Judge.Find(policy.Finding{Rule: policy.Incomplete, Target: target})
 	}
 	if r.Live {
 		return s.recoverLive(r.Secrets)
 	}
-	if r.Secrets { // even a name or a hash could give it away
-		return Result{}, removeAll(s.dir)
-	}
 	s.Policy.Hold = true
 	if err := removeAll(s.dir + "/slots"); err != nil {
 		return Result{}, err
 	}
-	return s.Finish(Ending{})
+	if !r.Secrets {
+		return s.Finish(Ending{})
+	}
+	// Even a name or a hash could give a secret away, so the receipt gets none.
+	s.Judge = policy.NewJudge(s.Policy.Profile, nil)
+	result, err := s.Finish(Ending{NeverApply: true})
+	for _, f := range s.Judge.Verdict().Findings {
+		o.Judge.Find(policy.Finding{Rule: f.Rule, Target: "a withheld change"})
+	}
+	return Result{Dropped: result.Dropped + len(result.Changes)}, err
 }

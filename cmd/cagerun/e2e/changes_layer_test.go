@@ -88,6 +88,16 @@ func TestKilledRunsSecretNeverReachesTheTree(t *testing.T) {
 		run := killed("cat /run/secrets/TOKEN >copy; touch $(cat copy); echo work >>README.md", "TOKEN=@"+h.path("~/token"))
 		h.cagerun("approve", run.ID).status(0).stdoutHas("no change was waiting")
 		h.wantAbsent("copy")
+		h.cagerun("diff", run.ID, "README.md").status(0).stdoutHas("+work")
+		if len(run.Changes) != 0 || run.Dropped.Changes != 3 {
+			t.Errorf("the receipt lists %v and counts %d more, want only a count of 3", run.Changes, run.Dropped.Changes)
+		}
+		h.native("grep", "-r", canary, h.path("~/.local/state/cagerun/receipts")).status(1)
+		h.cagerun("discard", run.ID).status(0)
+		if run = killed("touch .env.$(cat /run/secrets/TOKEN)", "TOKEN=@"+h.path("~/token")); run.Stamp != policy.Blocked {
+			t.Errorf("a protected change is stamped %s", run.Stamp)
+		}
+		h.cagerun("discard", run.ID).status(0)
 		nowhere := "cd ~/.local/state/cagerun; grep -rl " + canary + " .; find . -name " + canary
 		h.native("sh", "-c", nowhere).prints("")
 		killed("cat /run/secrets/TOKEN >.envrc", "TOKEN=@"+h.path("~/token"), "--live")
