@@ -39,10 +39,10 @@ func (r *run) supervise(ctx context.Context) error {
 		r.timeout = time.After(r.Policy.Timeout)
 	}
 	const firstLook = 10 * time.Millisecond
-	look, disk, cancelled := time.NewTimer(firstLook), time.NewTicker(diskInterval), ctx.Done()
-	defer disk.Stop()
+	// One timer serves both looks, because waking is most of what an idle cage costs.
+	look, usageDue, between, cancelled := time.NewTimer(firstLook), began, diskInterval, ctx.Done()
 	if r.limits.Disk >= roomy && hasRoom(r.StateDir) && hasRoom(cmp.Or(r.layout.Workspace, r.StateDir)) {
-		disk.Reset(2 * diskInterval)
+		between *= 2
 	}
 	for {
 		select {
@@ -62,11 +62,14 @@ func (r *run) supervise(ctx context.Context) error {
 		case <-r.live.contested():
 			r.halt()
 		case <-look.C:
-			look.Reset(r.checkUsage())
+			if !time.Now().Before(usageDue) {
+				next := r.checkUsage()
+				usageDue = time.Now().Add(next)
+			}
+			r.checkDisk()
+			look.Reset(min(between, time.Until(usageDue)))
 		case counted := <-r.counts:
 			r.count(counted)
-		case <-disk.C:
-			r.checkDisk()
 		case <-cancelled:
 			cancelled = nil
 			r.killAll()

@@ -42,7 +42,7 @@ func work(b *bench) {
 		project.work = project.path("~/src/app")
 		project.env = append(project.env, "PWD="+project.work)
 		project.run("sh", "-ec", "git init -q; git add .; git -c gc.auto=0 commit -qm Import; "+suite.script)
-		compare(project, fmt.Sprintf("the tests of %s %s", filepath.Base(source[1]), source[2]), 5, 1.05, "sh", "-c", suite.script)
+		compare(project, fmt.Sprintf("the tests of %s %s", filepath.Base(source[1]), source[2]), 11, 1.05, "sh", "-c", suite.script)
 	}
 }
 
