@@ -77,8 +77,11 @@ func showOverview(r *receipt.Receipt) {
 	field("workspace", r.Workspace)
 	if r.Kind != receipt.KindApproval {
 		field("exit", exitWords(r.Exit))
-		field("usage", fmt.Sprintf("%v, %v of processor time, %s of memory",
-			time.Duration(r.Usage.WallMS)*time.Millisecond, time.Duration(r.Usage.CPUMS)*time.Millisecond, policy.Size(r.Usage.MemoryPeak)))
+		usage := fmt.Sprintf("%v, %v of processor time", time.Duration(r.Usage.WallMS)*time.Millisecond, time.Duration(r.Usage.CPUMS)*time.Millisecond)
+		if r.Usage.MemoryPeak > 0 {
+			usage += ", " + policy.Size(r.Usage.MemoryPeak) + " of memory"
+		}
+		field("usage", usage)
 		field("cage", fmt.Sprintf("witness %s, limits %s, disk %s, workspace %s, rootless %t",
 			r.Tier.Witness, r.Tier.Limits, r.Tier.Disk, r.Tier.Workspace, r.Tier.Rootless))
 		field("profile", r.Policy.Profile)

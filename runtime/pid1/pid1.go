@@ -128,6 +128,9 @@ func obey(conn *wire.Conn, pid int) {
 	}
 }
 
+// rssSlack, in kilobytes, covers the kernel's counts of pages being approximate.
+const rssSlack = 1024
+
 // reap collects every process. When the command ends it kills the rest, so that
 // once Exited is sent nothing can write to the workspace any more.
 func reap(conn *wire.Conn, command int) error {
@@ -139,8 +142,12 @@ func reap(conn *wire.Conn, command int) error {
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case errors.Is(err, unix.ECHILD):
-			var used unix.Rusage
-			_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &used) // cannot fail with these arguments
+			var used, own unix.Rusage
+			_, _ = unix.Getrusage(unix.RUSAGE_CHILDREN, &used), unix.Getrusage(unix.RUSAGE_SELF, &own) // cannot fail with these arguments
+			// Until execve the command shared init's memory, and the kernel counts that as its own.
+			if used.Maxrss <= own.Maxrss+rssSlack {
+				used.Maxrss = 0
+			}
 			return conn.Send(wire.Numbers(wire.Exited, int64(final), (used.Utime.Nano()+used.Stime.Nano())/1000, used.Maxrss, left))
 		case err != nil:
 			return os.NewSyscallError("wait4", err)

@@ -41,7 +41,7 @@ const (
 	NoExec                       // errno of execve
 	Stopped                      // the command was suspended
 	Uncovered                    // answers Uncover
-	Exited                       // wait status, CPU microseconds, peak kilobytes, processes left behind
+	Exited                       // wait status, CPU microseconds, peak kilobytes or 0, processes left behind
 )
 
 // Limits on one message. The longest holds two filters of 32 KiB at most.

@@ -87,6 +87,9 @@ reserved = mmap.mmap(-1, 8 << 30, flags=mmap.MAP_PRIVATE, prot=0)
 data = b"x" * (60 << 20)
 children = [os.fork() or (time.sleep(0.5), os._exit(0)) for _ in range(6)]
 [os.wait() for _ in children]`, "--memory", "200m").passed()
+		if peak := h.cage("--", "true").passed().receipt().Usage.MemoryPeak; peak > 6<<20 {
+			t.Errorf("true is said to have used %d bytes", peak)
+		}
 		if peak := r.receipt().Usage.MemoryPeak; peak < 60<<20 || peak > 200<<20 {
 			t.Errorf("60 MiB was measured as %d bytes", peak)
 		}
