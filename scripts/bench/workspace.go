@@ -46,13 +46,23 @@ func (b *bench) reading(name string, caged mode, target float64) {
 	s.fillProject(files)
 	time.Sleep(2 * time.Second) // folders that have just changed are read again in every run
 	grep := []string{"sh", "-c", "grep -rc needle src | cksum"}
-	// What overlayfs costs with no cage around it, and without its mount and unmount.
-	bare := s.selfTimed("unshare", "-Urm", "bash", "-ec", `layers=$(mktemp -d ~/layers.XXXXXX); mkdir $layers/{upper,work}
-		mount -t overlay bare -o "userxattr,volatile,lowerdir=$PWD,upperdir=$layers/upper,workdir=$layers/work" .
-		cd "$PWD"; TIMEFORMAT=%R; { time "$@" >/dev/null; } 2>&1`, "bash", grep[0], grep[1], grep[2])
-	times := b.race(20, caged(s, grep...), caged(s, "true"), s.timed(grep...), s.timed("true"), bare)
+	contenders := []contender{caged(s, grep...), caged(s, "true"), s.timed(grep...), s.timed("true")}
+	if name == "staged" {
+		contenders = append(contenders, s.onBareOverlay(grep...))
+	}
+	times := b.race(20, contenders...)
 	b.ratio(fmt.Sprintf("`grep -r` over %d workspace files, %s, start-up aside", files, name), times[0]-times[1], "native", times[2]-times[3], target)
-	b.ratio("the same", times[0]-times[1], "a bare overlay", times[4]-times[3], noTarget)
+	for _, bare := range times[4:] {
+		b.ratio("the same", times[0]-times[1], "a bare overlay", bare-times[3], noTarget)
+	}
+}
+
+// onBareOverlay shows what overlayfs costs with no cage around it, mounting and unmounting aside.
+func (s *site) onBareOverlay(argv ...string) contender {
+	const script = `layers=$(mktemp -d ~/layers.XXXXXX); mkdir $layers/{upper,work}
+		mount -t overlay bare -o "userxattr,volatile,lowerdir=$PWD,upperdir=$layers/upper,workdir=$layers/work" .
+		cd "$PWD"; TIMEFORMAT=%R; { time "$@" >/dev/null; } 2>&1`
+	return s.selfTimed(append([]string{"unshare", "-Urm", "bash", "-ec", script, "bash"}, argv...)...)
 }
 
 // unpacking does the same for tar, until the files are in the tree and cagerun has ended.
