@@ -59,7 +59,7 @@ func (c *cage) live(id identity, name string, socket *os.File) {
 	logrus.SetOutput(io.Discard) // every failure also comes back as an error
 	// libcontainer never gets as far as to run this program: see pid1.
 	c.process = &libcontainer.Process{Init: true, Args: []string{"init"}, ExtraFiles: []*os.File{socket}}
-	c.process.LogLevel = strconv.Itoa(int(logrus.ErrorLevel)) // else it sends forty lines to discard
+	c.process.LogLevel = strconv.Itoa(int(logrus.ErrorLevel)) // else it logs each step, only to be discarded
 	config := cageConfig(id, name)
 	config.Hooks = configs.Hooks{configs.CreateRuntime: {configs.NewFunctionHook(func(*specs.State) error {
 		c.hold(socket)
