@@ -2,7 +2,6 @@ package netns
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -10,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf16"
+
+	"cagerun/receipt"
 )
 
 // minSecret is the length below which a secret would turn up by chance.
@@ -21,14 +22,7 @@ const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ012345
 func encodings(value string) []string {
 	lowerHex := hex.EncodeToString([]byte(value))
 	forms := append(jsonForms(value), value, lowerHex, strings.ToUpper(lowerHex))
-	// Inside a longer text the value may start at any of three places in a
-	// base64 group. The characters that it shares with its neighbours vary.
-	for lead := range 3 {
-		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
-			text := encoding.EncodeToString(append(make([]byte, lead), value...))
-			forms = append(forms, text[(8*lead+5)/6:8*(lead+len(value))/6])
-		}
-	}
+	forms = append(forms, receipt.Base64Cores(value)...)
 	// URL encoders differ in what they leave alone: Go and curl, Python,
 	// JavaScript's two, HTML forms, and those that spare nothing.
 	for _, spared := range []string{"-_.~", "-_.~/", "-_.~!*'()", "-_.*", "-_.", "-_.~$&+=:@", "-_.~!*'();/?:@&=+$,#", ""} {

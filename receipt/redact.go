@@ -61,19 +61,24 @@ func encodings(secret string) []string {
 	percent := strings.ReplaceAll(query, "+", "%20")
 	forms := []string{
 		hex.EncodeToString([]byte(secret)),
+		base64.RawStdEncoding.EncodeToString([]byte(secret)), base64.RawURLEncoding.EncodeToString([]byte(secret)),
 		query, percent, strings.ReplaceAll(percent, "%2F", "/"), url.PathEscape(secret),
 		quoted[1 : len(quoted)-1], policy.Printable(secret), strings.ReplaceAll(secret, "'", `'\''`),
 	}
-	// Base64 depends on the secret's place in what was encoded, as in
-	// "user:secret". For each of the three, keep the characters it alone decides.
+	return append(forms, Base64Cores(secret)...)
+}
+
+// Base64Cores gives the characters of base64 that a secret alone decides. Inside a
+// longer text, such as "user:secret", it may start at any of three places in a
+// group, and the characters that it shares with its neighbours vary.
+func Base64Cores(secret string) (cores []string) {
 	for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
-		forms = append(forms, encoding.EncodeToString([]byte(secret)))
-		for shift := range 3 {
-			text := encoding.EncodeToString(append(make([]byte, shift), secret...))
-			forms = append(forms, text[(shift*8+5)/6:(shift+len(secret))*8/6])
+		for lead := range 3 {
+			text := encoding.EncodeToString(append(make([]byte, lead), secret...))
+			cores = append(cores, text[(8*lead+5)/6:8*(lead+len(secret))/6])
 		}
 	}
-	return forms
+	return cores
 }
 
 // fold drops case, which a host name loses, and line breaks, which base64 adds.
