@@ -51,13 +51,13 @@ func (r *run) asker() func(ctx context.Context, host, process string) bool {
 			return false
 		}
 		r.Warn("the command wants to reach " + host + "; to answer, run 'cagerun ask' in another terminal")
-		for unix.Access(file(askedDir), unix.F_OK) == nil && ctx.Err() == nil {
+		for present(file(askedDir)) && ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
 			case <-time.After(answerInterval):
 			}
 		}
-		return unix.Access(file(allowedDir), unix.F_OK) == nil
+		return present(file(allowedDir))
 	}
 }
 

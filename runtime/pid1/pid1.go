@@ -85,9 +85,10 @@ func run(conn *wire.Conn, start wire.Message) error {
 	}
 	// A pipe must end when the command closes it. The terminal stays open, or
 	// closing it would hang the session up.
-	for _, fd := range append(c.Files, c.Program) {
+	for _, fd := range c.Files {
 		_ = unix.Close(fd)
 	}
+	_ = unix.Close(c.Program)
 	go obey(conn, pid)
 	if err := reap(conn, pid); err != nil {
 		return err
