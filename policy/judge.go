@@ -20,6 +20,8 @@ type Finding struct {
 	// What describes the target in words, such as "your SSH private key". For a conflict,
 	// a lack of disk or a project's secret file it says what the command did.
 	What string `json:"what,omitempty"`
+	// Refused says that a live run did not let the change to a protected path happen.
+	Refused bool `json:"refused,omitempty"`
 	// Line is the line of a snippet that is responsible, from 1.
 	Line int `json:"line,omitempty"`
 	// A snippet's findings carry their rule's Advice: fixed text, in its language.
@@ -38,7 +40,11 @@ func (f *Finding) Explain() string {
 	} else if f.What != "" {
 		what = f.What
 	}
-	return who + " " + f.Rule.says(what) + "."
+	says := f.Rule.says(what)
+	if object, changed := strings.CutPrefix(says, "changed "); changed && f.Refused {
+		says = "tried to change " + object
+	}
+	return who + " " + says + "."
 }
 
 // A Note is something that honest tools do in passing. It never changes a stamp.

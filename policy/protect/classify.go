@@ -45,6 +45,8 @@ type Classifier struct {
 	live      bool     // no change can wait
 	scopes    [][]Glob // a path must lie in every one
 	overrides []string
+	// withoutSecrets leaves out the rule on the names of .env files.
+	withoutSecrets bool
 }
 
 // NewClassifier joins a project's rules with --lock-deps and --allow-only.
@@ -90,6 +92,13 @@ func (c *Classifier) Override(name string) error {
 // BuiltIn gives the rules of the same run outside its project.
 func (c *Classifier) BuiltIn() *Classifier { return &Classifier{live: c.live} }
 
+// WithoutSecrets gives the rules that would cover a .env file if it had no rule of its own.
+func (c *Classifier) WithoutSecrets() *Classifier {
+	rest := *c
+	rest.withoutSecrets = true
+	return &rest
+}
+
 // Scoped reports whether changes are confined by allow_only or --allow-only.
 func (c *Classifier) Scoped() bool { return len(c.scopes) > 0 }
 
@@ -106,7 +115,7 @@ func (c *Classifier) Classify(name string, kind PathKind, ignored func() bool) C
 }
 
 func (c *Classifier) classify(name string, kind PathKind, ignored func() bool) Class {
-	if rule := floorRule(name, kind); rule != "" {
+	if rule := c.floorRule(name, kind); rule != "" {
 		return Class{Rule: rule, Revert: true}
 	}
 	_, inside, inGit := CutGitDir(name)

@@ -44,7 +44,7 @@ var (
 )
 
 // floorRule names the built-in rule that reverts a path, if one does.
-func floorRule(name string, kind PathKind) policy.Rule {
+func (c *Classifier) floorRule(name string, kind PathKind) policy.Rule {
 	rooted := func(item string) bool { return fspath.Within(name, item) || kind == Link && fspath.Within(item, name) }
 	switch {
 	case slices.ContainsFunc(cageFiles, rooted):
@@ -64,7 +64,7 @@ func floorRule(name string, kind PathKind) policy.Rule {
 	switch {
 	case Installed(name):
 		return ""
-	case kind != Directory && secret.IsEnvFile(base) && base != ".env.example":
+	case kind != Directory && secret.IsEnvFile(base) && base != ".env.example" && !c.withoutSecrets:
 		return policy.Secrets
 	case slices.ContainsFunc(toolFiles, func(item string) bool {
 		return hasSegments(name, item) || kind == Link && path.Dir(item) == base

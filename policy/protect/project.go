@@ -164,7 +164,7 @@ func parseProtection(n *yaml.Node, revert bool) (Protection, error) {
 	if patterns != 1 {
 		return entry, yamlfile.ErrorAt(n, "an entry of protect needs exactly one of path and glob")
 	}
-	if rule := floorRule(entry.Glob.pattern, File); rule != "" && ownMode && !entry.Revert {
+	if rule := new(Classifier).floorRule(entry.Glob.pattern, File); rule != "" && ownMode && !entry.Revert {
 		return entry, yamlfile.ErrorAt(n, "mode: report cannot weaken the built-in rule %s, which reverts %q; remove the entry", rule, entry.Glob)
 	}
 	return entry, nil

@@ -47,12 +47,21 @@ func Decoys(hidden []string) map[string]*secret.Decoy {
 }
 
 // examplesOf names the files in which a project may publish values for the file at path.
-func examplesOf(path string) (paths []string) {
-	dir := fspath.Parent(path)
-	for _, suffix := range []string{".example", ".sample", ".template", ".dist"} {
-		paths = append(paths, path+suffix, dir+"/.env"+suffix)
+func examplesOf(path string) []string {
+	return append(OwnTemplates(path), SharedTemplates(fspath.Parent(path))...)
+}
+
+// OwnTemplates names the files that would be the template of just this file of variables.
+func OwnTemplates(path string) (paths []string) {
+	for _, word := range []string{"example", "sample", "template", "dist"} {
+		paths = append(paths, path+"."+word, path+"-"+word, path+"_"+word)
 	}
-	return append(paths, dir+"/env.example", dir+"/example.env", dir+"/.env.defaults", dir+"/.env")
+	return paths
+}
+
+// SharedTemplates names the files that would be the template of any file of variables in a folder.
+func SharedTemplates(dir string) []string {
+	return append(OwnTemplates(dir+"/.env"), dir+"/env.example", dir+"/env.sample", dir+"/example.env", dir+"/sample.env", dir+"/.env.defaults", dir+"/.env")
 }
 
 func readVariables(path string) ([]byte, error) {

@@ -269,6 +269,9 @@ func (l *Live) create(c *Change, at file) error {
 		if c.Action == Open && l.inCheckout(at.path, class) {
 			return l.openDraft(c, at, false)
 		}
+		if c.Action == Open && l.hasTemplate(at.path, class) {
+			return l.openTemplateCopy(c, at)
+		}
 		if lazy := l.isTemporary(c, class); lazy || c.Action == Open && l.mayBeExcused(at.path, class) {
 			return l.openDraft(c, at, lazy)
 		}

@@ -35,6 +35,8 @@ type draft struct {
 	lazy bool
 	// shown says that it is mounted over the real file.
 	shown bool
+	// placed says that the real file is an empty one, which was made for that.
+	placed bool
 }
 
 func (l *Live) newDraft(path string, lazy bool) *draft {
@@ -229,7 +231,9 @@ func (l *Live) offer(at *file, slot string, shown bool) (protect.Class, error) {
 		return e.Guard.Class(), nil
 	}
 	l.disk.Propose(&e)
-	if e.Revert && !l.disk.InSecondCheckout(&e, l.isNew) && (at.Exists() || !l.checksOut(at.path, &file{slot, e.New}, e.Class)) {
+	content := &file{slot, e.New}
+	if e.Revert && !l.disk.InSecondCheckout(&e, l.isNew) && (at.Exists() || !l.checksOut(at.path, content, e.Class)) &&
+		(e.Old.Exists() || !l.copiesTemplate(at.path, e.Class, content)) {
 		return e.Class, nil
 	}
 	err := l.mayReplace(at)
@@ -374,7 +378,9 @@ func (l *Live) settle(d *draft, last bool) {
 		return
 	case class.Revert:
 		_ = l.refuse(d.path, class) // nobody waits for the error
-		if d.shown && at.IsFile() {
+		if d.placed {
+			at = l.withdraw(at)
+		} else if d.shown && at.IsFile() {
 			l.must(l.put(&at, at.path, at.Mode, true))
 		}
 		if n.Exists() && !at.Exists() {

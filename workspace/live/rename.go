@@ -57,6 +57,8 @@ func (l *Live) rename(c *Change, to file) error {
 		return unix.EBUSY
 	case !swap && from.IsFile() && (class.Revert && to.IsFile() || l.byContent(to.path) && !to.IsDir()):
 		return l.renameContent(&from, &to)
+	case !swap && from.IsFile() && !to.Exists() && l.hasTemplate(to.path, l.admission(c, to.path, &from.Node)):
+		return l.renameContent(&from, &to)
 	case class.Revert:
 		return l.refuse(to.path, class)
 	case to.Exists() && l.isMountPoint(to.path):

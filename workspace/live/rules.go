@@ -132,7 +132,7 @@ func (l *Live) refuse(path string, class protect.Class) error {
 		return unix.EROFS // Python tries to cache whatever it imports, and ignores the error
 	}
 	name := change.Display(path, l.Rules.Root)
-	l.Judge.Find(policy.Finding{Rule: class.Rule, Target: name, Hint: review.OverrideHint(name, class.Rule, l.guardOf(path))})
+	l.Judge.Find(policy.Finding{Rule: class.Rule, Target: name, Refused: true, Hint: review.OverrideHint(name, class.Rule, l.guardOf(path))})
 	l.refusals[path]++
 	if l.limit > 0 && l.refusals[path] > l.limit && !l.halted {
 		l.Warn(fmt.Sprintf("halting the command: it keeps trying to change the protected path %s, and contest_limit is %d", name, l.limit))

@@ -48,5 +48,6 @@ func Unfollowed(rules *Rules, entries []change.Entry) []change.Entry {
 	defer r.closeProjects()
 	r.classify()
 	r.adoptFiles()
+	r.admitTemplateCopies()
 	return slices.DeleteFunc(slices.Clone(r.entries), func(e change.Entry) bool { return e.Dropped || !r.mayFollowHead(&e) })
 }

@@ -64,6 +64,7 @@ func Judge(rules *Rules, entries []change.Entry, leaks LeakCheck) (Result, error
 	}
 	r.classify()
 	r.adoptFiles()
+	r.admitTemplateCopies()
 	r.keepMovedFiles()
 	r.checkRepositories()
 	r.keepUntracked()

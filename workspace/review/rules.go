@@ -111,10 +111,14 @@ func (r *Rules) projectCommitted() bool {
 	if committed.Mode == git.ModeLink {
 		return true
 	}
-	// With core.autocrlf, git stores other line ends than it checks out.
-	return slices.ContainsFunc([][]byte{r.Project, bytes.ReplaceAll(r.Project, []byte("\r\n"), []byte("\n"))}, func(data []byte) bool {
+	return isStoredAs(repo, r.Project, committed.ID)
+}
+
+// isStoredAs reports whether a text is that of a blob. With core.autocrlf, git stores other line ends than it checks out.
+func isStoredAs(repo *git.Repo, text []byte, blob git.ID) bool {
+	return slices.ContainsFunc([][]byte{text, bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))}, func(data []byte) bool {
 		id, err := repo.BlobID(bytes.NewReader(data), int64(len(data)))
-		return err == nil && id == committed.ID
+		return err == nil && id == blob
 	})
 }
 
