@@ -79,6 +79,7 @@ const (
 	Parameter   NoteKind = "parameter"    // left a path, host or variable to the caller of a snippet's function
 	Unseen      NoteKind = "unseen"       // changed a file that may run later, and git will not show it
 	Unlisted    NoteKind = "unlisted"     // opened a file for writing in a live run, and another program seems to have changed it
+	EditKept    NoteKind = "edit_kept"    // overwrote or removed the user's edit in a live run, and a checkpoint keeps that
 	Decoy       NoteKind = "decoy"        // opened a secret file of variables, and got stand-ins
 	Errand      NoteKind = "errand"       // looked up a host of its own accord, and succeeded without it
 	HooksOff    NoteKind = "hooks_off"    // installed husky, whose hooks stay off

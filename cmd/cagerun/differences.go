@@ -72,6 +72,10 @@ func unseenChanges(r *receipt.Receipt) (lines []string) {
 		if n.Kind == policy.Unlisted && len(lines) < most {
 			lines = append(lines, "the command opened "+n.Target+" for writing, but another program seems to have changed it, so that is not listed")
 		}
+		if n.Kind == policy.EditKept && len(lines) < most {
+			file := change.Display(fspath.Absolute(n.Target, r.Workspace, ""), r.Directory)
+			lines = append(lines, fmt.Sprintf("the command changed %s after you had; get your version back with: cagerun undo %s %s %s", n.Target, r.ID, n.Hint, termtext.Quote(file)))
+		}
 		if n.Kind == policy.HooksOff {
 			lines = append(lines, "the git hooks in "+n.Target+" are left off; to turn them on, run outside the cage: npx husky")
 		}

@@ -207,6 +207,9 @@ func (l *Live) write(c *Change, at file) error {
 	if l.mounts.Covers(at.path) {
 		return unix.EROFS
 	}
+	if c.Action == Truncate || c.Action == Open && !onlyOpens {
+		l.keepEdit(&at)
+	}
 	var saved step
 	for i := range names {
 		l.save(&saved, &names[i], false)
@@ -349,6 +352,7 @@ func (l *Live) remove(c *Change, at file) error {
 		return unix.EBUSY
 	}
 	l.beforeMarkerGoes(&at)
+	l.keepEdit(&at)
 	var saved step
 	l.save(&saved, &at, true)
 	if err := l.attempt(saved, c.on(&at)); err != nil {

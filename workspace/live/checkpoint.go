@@ -18,6 +18,7 @@ import (
 	"cagerun/internal/statedir"
 	"cagerun/internal/termtext"
 	"cagerun/policy"
+	"cagerun/policy/protect"
 	"cagerun/workspace/apply"
 	"cagerun/workspace/change"
 	"cagerun/workspace/review"
@@ -71,6 +72,26 @@ func (g *ledger) mark(label, prefix string) (string, error) {
 		}
 	}
 	return label, nil
+}
+
+// editPrefix begins the label of a checkpoint that keepEdit has made.
+const editPrefix = "your-edit-"
+
+// keepEdit comes before a call that empties, replaces, moves or removes a file. A span keeps only the
+// first version of each file, so if the user has saved this one since the command did, it starts another.
+func (l *Live) keepEdit(at *file) {
+	const most = 1000 // checkpoints, since the command can pass for the user
+	r := l.records[at.path]
+	if r == nil || !at.IsFile() || r.last().Opened || !r.last().Shared && (!r.known || r.left == at.Inode) || !followed(at.path) {
+		return
+	}
+	if _, _, inGit := protect.CutGitDir(at.path); inGit || len(l.checkpoints) >= most || isOpenForWriting(at.path) {
+		return // git's files and a shared database or log change hands all the time
+	}
+	if r.last().Span == len(l.checkpoints) {
+		_, _ = l.mark("", editPrefix) // that label is short and free
+	}
+	l.editsKept[at.path] = l.checkpoints[len(l.checkpoints)-1].Label
 }
 
 // keepSince makes kept changes of all that has happened from the start of a span on,

@@ -252,6 +252,7 @@ func (l *Live) offer(at *file, slot string, shown bool) (protect.Class, error) {
 // put copies the file at slot into the tree. It writes in place where it can, so that a cover stays. With remount
 // it renames a new file over the old one, which makes the kernel detach a draft that is mounted there.
 func (l *Live) put(at *file, slot string, mode uint32, remount bool) error {
+	l.keepEdit(at)
 	var saved step
 	l.save(&saved, at, false)
 	if saved.leased {

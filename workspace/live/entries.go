@@ -86,7 +86,7 @@ func (g *ledger) entriesSince(span int) (entries []change.Entry) {
 			e := change.Entry{
 				Path: first.Path, Tree: g.trees.Of(path).Index, Old: side[0], New: side[1], NewAt: path, OldAt: g.keptAt(first.Slot), InTree: true,
 				// Any git status rewrites the index, and undo compares what that stages.
-				Shared: o.edited || slices.ContainsFunc(notes, func(n *note) bool { return n.Shared }) && !isIndex(path),
+				Shared: o.edited || slices.ContainsFunc(notes, (*note).shared) && !isIndex(path),
 			}
 			if (e.Old.Exists() && e.Old.Format() != unix.S_IFSOCK || e.New.Exists()) && changed(&e) {
 				entries = append(entries, e)

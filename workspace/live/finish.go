@@ -10,6 +10,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/termtext"
 	"cagerun/policy"
 	"cagerun/workspace/change"
 	"cagerun/workspace/git"
@@ -86,6 +87,9 @@ func (l *Live) Entries(func(policy.Finding)) ([]change.Entry, error) {
 	entries := l.exactSince(0)
 	for _, path := range slices.Sorted(maps.Keys(l.unlisted)) {
 		l.Judge.Record(policy.Ruling{Note: policy.Unlisted}, change.Display(path, l.Rules.Root), "")
+	}
+	for _, path := range slices.Sorted(maps.Keys(l.editsKept)) {
+		l.Judge.Record(policy.Ruling{Note: policy.EditKept, Hint: "--since " + termtext.Quote(l.editsKept[path])}, change.Display(path, l.Rules.Root), "")
 	}
 	l.reportExposed()
 	return entries, nil

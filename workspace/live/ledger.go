@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -72,6 +73,8 @@ type note struct {
 	// Pinned is in ledgers that are not brokered, and marks a change that the guard made.
 	Pinned bool `json:"pinned,omitempty"`
 }
+
+func (n *note) shared() bool { return n.Shared }
 
 // A refusedFile is content that the command wrote for a protected path, and that lies in a slot.
 type refusedFile struct {
@@ -282,6 +285,12 @@ func (l *Live) Grown() (size int64) {
 		before[path] = 0
 		if r.Notes[0].Old.Exists() {
 			before[path] = r.Notes[0].Old.Footprint()
+		}
+		for _, n := range r.Notes[1:] {
+			// The command can bring such checkpoints about, so it could fill the drive with their copies.
+			if n.Slot != 0 && n.Span > 0 && strings.HasPrefix(l.checkpoints[n.Span-1].Label, editPrefix) {
+				size += n.Old.Footprint()
+			}
 		}
 	}
 	refused := slices.Clone(l.refused)

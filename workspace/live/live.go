@@ -40,7 +40,9 @@ type Live struct {
 	ended bool
 	// unlisted are the files that the command only opened, and whose change is taken for another program's.
 	unlisted map[string]bool
-	refusals map[string]int
+	// editsKept has, by path, the checkpoint that keeps the user's last edit which the command destroyed.
+	editsKept map[string]string
+	refusals  map[string]int
 	// hardLinks lists the names of each file that has several; nil until needed.
 	hardLinks map[nolinks.FileID][]string
 	// checkedOut says that a protected file may have changed for a checkout. history is nil until then.
@@ -94,7 +96,7 @@ func New(o Options) *Live {
 	l := &Live{
 		Options: o, disk: review.NewOnDisk(&rules), Contested: make(chan struct{}), refusals: map[string]int{}, unlisted: map[string]bool{},
 		heardDirs: map[string]uint32{}, readsHeard: map[string]int64{}, saves: map[string]*save{}, exposed: map[string]bool{}, listed: map[string]bool{},
-		drafts: map[string]*draft{}, draftFiles: map[string]*draft{},
+		drafts: map[string]*draft{}, draftFiles: map[string]*draft{}, editsKept: map[string]string{},
 	}
 	plan := apply.Plan{Root: change.Exact(rules.Root), Trees: o.Trees, Began: o.Began, Project: rules.Project, AsRoot: o.AsRoot}
 	l.ledger = newLedger(o.StateDir, o.Dir, o.RunID, plan, l.must)

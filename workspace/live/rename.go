@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -82,6 +83,10 @@ func (l *Live) rename(c *Change, to file) error {
 
 // move makes a rename that has been judged. all has moves, and the files that it turns into parts of a git directory.
 func (l *Live) move(c *Change, to *file, moves, all []move) error {
+	l.keepEdit(to)
+	for _, m := range moves {
+		l.keepEdit(&file{m.from, m.Node})
+	}
 	var saved step
 	for _, m := range moves {
 		l.save(&saved, &file{m.from, m.Node}, false)
@@ -158,7 +163,7 @@ func (l *Live) moved(moves []move) {
 	shared := make([]bool, len(moves))
 	for i, m := range moves {
 		if r := l.records[m.from]; r != nil {
-			open[i], shared[i] = r.writers, r.last().Shared && !r.last().Old.Exists() && !m.IsDir()
+			open[i], shared[i] = r.writers, slices.ContainsFunc(r.Notes, (*note).shared) && l.isNew(m.from) && !m.IsDir()
 		}
 		targets[m.to] = true
 	}

@@ -172,6 +172,35 @@ func TestLiveUndoSparesAFileThatTheUserSavedAfterTheCommand(t *testing.T) {
 	})
 }
 
+func TestLiveKeepsAnEditThatTheCommandThenDestroys(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		for _, c := range []struct{ first, save, then string }{
+			{"echo theirs >file", "echo mine >file", "echo again >file"},
+			{"echo theirs >>file", "echo mine >new; mv new file", "rm file"},
+			{"rm file", "echo mine >file", "echo again >new; mv new file"},
+			{"rm file; echo theirs >file", "echo mine >file", "mv file file.bak; echo again >file; rm file.bak"},
+			{"chmod +x file", "echo mine >file", "python3 -c 'import os; os.truncate(\"file\", 1)'"},
+			{"echo theirs >file", "echo mine >file", "sed -i s/mine/again/ file; echo more >file"},
+		} {
+			h.prepare("rm -f file; echo old >file")
+			s := h.liveShell()
+			s.do(c.first)
+			h.must("sh", "-c", c.save)
+			s.do(c.then)
+			r := s.end().passed().noted(policy.EditKept, "file")
+			r.stderrHas("cagerun undo " + r.receipt().ID + " --since your-edit-1 file")
+			h.cagerun("undo", "last", "--since", "your-edit-1", "file").status(0)
+			h.wantFile("file", "mine\n")
+		}
+		// The command's own versions, and an edit that it only adds to, need no checkpoint.
+		s := h.liveShell()
+		s.do("echo one >file; echo two >file")
+		h.must("sh", "-c", "echo mine >>file")
+		s.do("echo three >>file")
+		s.end().passed().lacks("your-edit")
+	})
+}
+
 func TestLiveUndoSparesWhatAHostWriterHasNotClosedYet(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
 		for script, name := range map[string]string{"true >>log": "log", "echo caged >>log": "log", "echo caged >log": "log", "mv log sub/moved": "sub/moved"} {
