@@ -163,12 +163,12 @@ func (w *Watch) drain() {
 			switch s := w.secrets[e.Path]; {
 			case e.Mask&unix.IN_Q_OVERFLOW != 0:
 				for _, s := range w.secrets {
-					s.exposed = s.exposed || s.fresh
+					s.exposed = true // the open of a real file may be among the lost events
 				}
 				w.sweep(func(string) bool { return true })
 			case e.Mask&unix.IN_OPEN != 0:
 				// An open from the moment in which the cover was put there may have reached the real file.
-				if s != nil && s.fresh {
+				if s != nil && (s.fresh || e.OfFile) {
 					s.exposed = true
 				} else if s != nil && s.guard == change.GuardHidden {
 					s.tried = true
@@ -199,18 +199,23 @@ func (w *Watch) cover(guards map[string]change.Guard) {
 			w.Decoys.Add(path, change.Decoys([]string{path})[path])
 			w.Decoys.Open(path) // inotify tells of an open only afterwards
 		}
-		c, err := w.layer.Cover(path, g, func(dir int) error {
-			if w.events == nil || w.stopped.Load() {
-				return nil // the command is dead
-			}
-			return w.events.AddOpen(dir, fspath.Parent(path), unix.IN_OPEN)
-		})
+		c, err := w.layer.Cover(path, g, w.listener(path))
 		// A folder that the overlay does not show needs no cover, for now.
 		s.covered, s.exposed = err == nil, c.Late || !w.cached || w.failed && w.stopped.Load() || err != nil && !nolinks.Missing(err)
 		if was := w.secrets[path]; was != nil {
 			s.exposed = s.exposed || was.exposed
 		}
 		w.covers, w.secrets[path] = append(w.covers, c), s
+	}
+}
+
+func (w *Watch) listener(path string) stage.Listener {
+	if w.events == nil || w.stopped.Load() { // the command is dead
+		return stage.Listener{Dir: func(int) error { return nil }, File: func(int) error { return nil }}
+	}
+	return stage.Listener{
+		Dir:  func(fd int) error { return w.events.AddOpen(fd, fspath.Parent(path), unix.IN_OPEN) },
+		File: func(fd int) error { return w.events.AddFile(fd, path) },
 	}
 }
 

@@ -63,6 +63,11 @@ func (o *overlay) lookedUp(path string) bool {
 		return !errors.Is(err, unix.EAGAIN) && !nolinks.Missing(err)
 	}
 	defer unix.Close(fd)
+	return mayBeHosts(fd, path)
+}
+
+// mayBeHosts reports whether a file of the overlay may be the one that the host now has at its path.
+func mayBeHosts(fd int, path string) bool {
 	var st unix.Stat_t
 	if unix.Fstat(fd, &st) != nil || st.Mode&unix.S_IFMT == unix.S_IFDIR {
 		return true
@@ -82,10 +87,14 @@ type Cover struct {
 	dirs []string
 }
 
-// Cover puts a stand-in over a file of the host's. Before that it calls listen with the
-// overlay's directory, which is the cage's own: from there on the caller can hear each open.
-// What the command has put there stays.
-func (l *Layer) Cover(path string, g change.Guard, listen func(dir int) error) (c *Cover, err error) {
+// A Listener is handed the overlay's directory and the host's file in it, which are the cage's own,
+// so that it can hear each open from there on.
+type Listener struct {
+	Dir, File func(fd int) error
+}
+
+// Cover puts a stand-in over a file of the host's. What the command has put there stays.
+func (l *Layer) Cover(path string, g change.Guard, listen Listener) (c *Cover, err error) {
 	c = &Cover{path: path}
 	data, err := l.run.standIn(path, g)
 	if err != nil {
@@ -105,10 +114,19 @@ func (l *Layer) Cover(path string, g change.Guard, listen func(dir int) error) (
 			return
 		}
 		defer unix.Close(dir)
-		if err = listen(dir); err != nil {
+		if err = listen.Dir(dir); err != nil {
 			return
 		}
 		c.Late = o.lookedUp(path)
+		// Until the rename below, the command can still look the host's file up, and may open it at
+		// any later time through /proc/self/fd. Holding the file makes that the inode which is watched.
+		if file, lookErr := o.lookUp(path, 0); lookErr == nil {
+			defer unix.Close(file)
+			if mayBeHosts(file, path) && listen.File(file) != nil {
+				c.Late = true
+			}
+		}
+		c.Late = c.Late || l.replaced(path) // it has just given the file another name
 		o.as(func() { err = o.at(path, func(p nolinks.Place) error { return replaceWith(p, data, &like) }) })
 		if err == nil {
 			c.node = nolinks.Lstat(l.at(path))

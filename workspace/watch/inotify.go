@@ -27,6 +27,8 @@ const (
 type Event struct {
 	Path string
 	Mask uint32
+	// OfFile marks an open of a file that was given to AddFile, whatever has its path by now.
+	OfFile bool
 }
 
 // An Inotify hears of changes in folders. Any goroutine may add one; one at a time reads.
@@ -35,8 +37,8 @@ type Inotify struct {
 	// stopped is an eventfd that ends every Wait for good.
 	stopped int
 
-	mu   sync.Mutex
-	dirs map[int32]string
+	mu          sync.Mutex
+	dirs, files map[int32]string
 }
 
 // NewInotify starts with no folder. Close releases it.
@@ -47,7 +49,7 @@ func NewInotify() (*Inotify, error) {
 	} else if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)
 	}
-	w := &Inotify{fd: fd, dirs: map[int32]string{}}
+	w := &Inotify{fd: fd, dirs: map[int32]string{}, files: map[int32]string{}}
 	w.stopped, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
 	return w, os.NewSyscallError("eventfd", err)
 }
@@ -64,7 +66,16 @@ func (w *Inotify) Add(path string, mask uint32) error {
 
 // AddOpen watches an open folder for just these events, and reports them under path.
 func (w *Inotify) AddOpen(dir int, path string, mask uint32) error {
-	wd, err := unix.InotifyAddWatch(w.fd, procfs.FD(dir), mask|unix.IN_MASK_ADD|unix.IN_EXCL_UNLINK)
+	return w.add(w.dirs, dir, path, mask|unix.IN_EXCL_UNLINK)
+}
+
+// AddFile watches an open file for opens, also once it has another name or none.
+func (w *Inotify) AddFile(file int, path string) error {
+	return w.add(w.files, file, path, unix.IN_OPEN)
+}
+
+func (w *Inotify) add(paths map[int32]string, fd int, path string, mask uint32) error {
+	wd, err := unix.InotifyAddWatch(w.fd, procfs.FD(fd), mask|unix.IN_MASK_ADD)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if errors.Is(err, unix.ENOSPC) {
@@ -73,7 +84,7 @@ func (w *Inotify) AddOpen(dir int, path string, mask uint32) error {
 	} else if err != nil {
 		return nolinks.IgnoreUnreadable(nolinks.PathError("watch", path, err))
 	}
-	w.dirs[int32(wd)] = path
+	paths[int32(wd)] = path
 	return nil
 }
 
@@ -115,8 +126,11 @@ func (w *Inotify) Read() []Event {
 		switch name := unix.ByteSliceToString(data[unix.SizeofInotifyEvent:end]); {
 		case mask&unix.IN_IGNORED != 0:
 			delete(w.dirs, wd)
+			delete(w.files, wd)
+		case mask&unix.IN_OPEN != 0 && w.files[wd] != "":
+			events = append(events, Event{Path: w.files[wd], Mask: mask, OfFile: true})
 		case name != "" && w.dirs[wd] != "", mask&unix.IN_Q_OVERFLOW != 0:
-			events = append(events, Event{w.dirs[wd] + "/" + name, mask})
+			events = append(events, Event{Path: w.dirs[wd] + "/" + name, Mask: mask})
 		}
 		data = data[end:]
 	}

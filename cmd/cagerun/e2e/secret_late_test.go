@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -68,6 +69,44 @@ func TestSecretSavedDuringAStagedRunIsCovered(t *testing.T) {
 			if len(r.receipt().Changes) > 0 || h.picture(".") != before {
 				r.fatalf("the stand-in for %s counts as a change", late.path)
 			}
+		}
+	})
+}
+
+// holdsAsCovered looks each secret up as its stand-in is being made, and opens it when all are covered.
+const holdsAsCovered = `import ctypes, os, sys
+libc, held = ctypes.CDLL(None), {}
+events = libc.inotify_init()
+libc.inotify_add_watch(events, b"src", 0x100) # IN_CREATE
+for i in range(int(sys.argv[1])):
+    print("ready", i, flush=True)
+    os.read(events, 4096)
+    held[f"src/{i}.env"] = os.open(f"src/{i}.env", os.O_PATH)
+print("paused", flush=True)
+input()
+for name, fd in held.items():
+    if sys.argv[2] in open(f"/proc/self/fd/{fd}").read(): print(name)
+`
+
+func TestLateSecretThatIsHeldWhileItIsCoveredIsReported(t *testing.T) {
+	const secrets = 30
+	each(t, rootAndUser, func(_ *testing.T, h *host) {
+		h.mkdir("src")
+		p := h.startPiped(h.caged("--", "python3", "-c", holdsAsCovered, fmt.Sprint(secrets), madeUpToken))
+		for i := range secrets {
+			p.expect(fmt.Sprintf("ready %d\n", i))
+			h.write("~/next", "KEY="+madeUpToken+"\n")
+			check(h.t, os.Rename(h.path("~/next"), h.path(fmt.Sprintf("src/%d.env", i))))
+		}
+		p.expect("paused\n")
+		h.covered(fmt.Sprintf("src/%d.env", secrets-1))
+		r := p.resume()
+		_, read, _ := strings.Cut(r.Stdout, "paused\n")
+		if read == "" {
+			r.stderrHas("src/")
+		}
+		for name := range strings.FieldsSeq(read) {
+			r.held(policy.ProjectSecretRead).finding(policy.ProjectSecretRead, h.path(name))
 		}
 	})
 }
