@@ -66,14 +66,13 @@ test-real: build
 	cd cmd/cagerun/e2e && CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun \
 		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 90m -run 'TestReal(Projects|Agents|Framework|Commands|Manifests|Releases)/($(value RUN))'
 
-test-vm: build
-	@scripts/setup vm
-	go test $(GOBUILD) -c -o bin/e2e.test ./cmd/cagerun/e2e
-	go run $(GOBUILD) ./scripts/tally -vm scripts/vm/test '$(or $(value RUN),^TestLimit)'
+test-vm: build $(if $(findstring arm64,$(or $(VM),arm64)),build-arm64)
+	@scripts/setup vm test
+	go run $(GOBUILD) ./scripts/tally -vm scripts/vm/test '$(VM)' '$(PART)' '$(value RUN)' $(GOBUILD) -tags $(TAGS),real
 
-vm: build
+vm: $(if $(findstring arm64,$(VM)),build-arm64,build)
 	@scripts/setup vm
-	scripts/vm/run $(or $(SCRIPT),$(error name a shell script: make vm SCRIPT=FILE))
+	scripts/vm/run -m $(or $(VM),debian12) $(or $(SCRIPT),$(error name a shell script: make vm SCRIPT=FILE))
 
 bench: build
 	@scripts/setup bench

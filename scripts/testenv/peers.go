@@ -18,6 +18,8 @@ const (
 	E2BVersion          = "2.52.0"
 	InterpreterVersion  = "2.8.0"
 	OpenAIAgentsVersion = "0.18.0"
+
+	ViteVersion = "6.4.6" // the last major release that runs on Debian 12's Node
 )
 
 // NPMPeers gives the folder whose node_modules holds Codex and srt. It installs them once.
@@ -42,6 +44,17 @@ func NPMFramework() (string, error) {
 		"@openai/agents@"+OpenAIAgentsVersion, "@openai/agents-extensions@"+OpenAIAgentsVersion, "zod@4.6.7")
 }
 
+// NPMDevServer gives a project that depends on Vite. Its folder "cache" has all that `npm ci --offline` needs.
+func NPMDevServer() (string, error) {
+	name := "vite-" + ViteVersion
+	cache, err := inCache(name + "/cache")
+	if err != nil {
+		return "", err
+	}
+	// Without each package's address in the lock file, npm would ask the registry for it.
+	return npmInstalled(name, "--cache", cache, "--omit-lockfile-registry-resolved=false", "vite@"+ViteVersion)
+}
+
 // inCache gives a path in the folder that all clones share.
 func inCache(name string) (string, error) {
 	cache := os.Getenv("CAGERUN_DEV_CACHE")
@@ -55,7 +68,7 @@ func inCache(name string) (string, error) {
 	return filepath.Join(cache, name), nil
 }
 
-func npmInstalled(name string, packages ...string) (string, error) {
+func npmInstalled(name string, args ...string) (string, error) {
 	cache, err := inCache(name)
 	if err != nil {
 		return "", err
@@ -63,7 +76,7 @@ func npmInstalled(name string, packages ...string) (string, error) {
 	if _, err := os.Stat(filepath.Join(cache, "package-lock.json")); err == nil {
 		return cache, nil
 	}
-	install := exec.Command("npm", append([]string{"install", "--loglevel=error", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", cache}, packages...)...)
+	install := exec.Command("npm", append([]string{"install", "--loglevel=error", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", cache}, args...)...)
 	if out, err := install.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%s: %w\n%s", install, err, out)
 	}

@@ -65,7 +65,7 @@ var codexFolder = sync.OnceValues(func() (string, error) {
 
 // shareTree copies a folder, by hard links where it can.
 func shareTree(from, to string) error {
-	if out, err := exec.Command("sh", "-c", `cp -RPl "$0" "$1" 2>/dev/null || cp -RP "$0" "$1"`, from, to).CombinedOutput(); err != nil {
+	if out, err := exec.Command("sh", "-c", `cp -RPlT "$0" "$1" 2>/dev/null || cp -RPT "$0" "$1"`, from, to).CombinedOutput(); err != nil {
 		return fmt.Errorf("copy %s: %w\n%s", from, err, out)
 	}
 	return nil

@@ -59,7 +59,7 @@ func TestKillsLoseNothing(t *testing.T) {
 				halfWay++
 			}
 		}
-		for round := range 252 {
+		for round := range 4 * (63 / slowdown) {
 			switch round % 4 {
 			case 0, 1:
 				kill(round%4 == 1, "--", "sh", "-c", work+h.marker())

@@ -25,8 +25,8 @@ func packager(t testing.TB, dir string, argv ...string) string {
 
 func needSource(t testing.TB) {
 	t.Helper()
-	if _, err := os.Stat(checkout + "/Makefile"); err != nil {
-		t.Skip("needs the source, installed where the tests run")
+	if _, err := os.Stat(checkout + "/go.mod"); err != nil {
+		t.Skip("needs the source and its modules, installed where the tests run")
 	}
 }
 

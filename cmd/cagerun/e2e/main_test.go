@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -61,18 +62,18 @@ func rootOnly(id testenv.Identity) bool      { return id.Root() }
 func eachIdentity(t *testing.T, chosen cast, test func(t *testing.T, id testenv.Identity)) {
 	t.Helper()
 	t.Parallel()
-	ran := false
-	for _, id := range withOlderKernels(t.Name(), testenv.Identities()) {
-		if chosen(id) && (!ran || !repeatedInAMachine(t) && !repeatedInALastingCage(t)) {
-			ran = true
-			t.Run(id.String(), func(t *testing.T) {
-				t.Parallel()
-				test(t, id)
-			})
-		}
-	}
-	if !ran {
+	ids := slices.DeleteFunc(withOlderKernels(t.Name(), testenv.Identities()), func(id testenv.Identity) bool { return !chosen(id) })
+	if len(ids) == 0 {
 		t.Skip("needs to be started by root")
+	}
+	if once := os.Getenv("CAGERUN_TEST_ONCE"); once != "" || repeatedInAMachine(t) || repeatedInALastingCage(t) {
+		ids = []testenv.Identity{ids[max(0, slices.IndexFunc(ids, func(id testenv.Identity) bool { return id.String() == once }))]}
+	}
+	for _, id := range ids {
+		t.Run(id.String(), func(t *testing.T) {
+			t.Parallel()
+			test(t, id)
+		})
 	}
 }
 

@@ -248,7 +248,7 @@ func (w *world) saw(parts ...string) {
 	w.h.t.Helper()
 	for _, part := range parts {
 		// The run is over, so only the server's own logging can be late.
-		deadline := time.Now().Add(20 * time.Second)
+		deadline := time.Now().Add(stretched(20 * time.Second))
 		eventually(func() bool { return strings.Contains(w.arrivals.String(), part) || time.Now().After(deadline) })
 		if !strings.Contains(w.arrivals.String(), part) {
 			w.h.t.Fatalf("%q never arrived:\n%s", part, tail(w.arrivals.String()))
@@ -277,6 +277,9 @@ func (w *world) hearsNothing(fn func()) {
 }
 
 var netClientBinary = sync.OnceValues(func() (string, error) {
+	if given := os.Getenv("CAGERUN_TEST_NETCLIENT"); given != "" {
+		return given, nil
+	}
 	path := filepath.Join(suiteDir, "bin", "netclient")
 	if out, err := exec.Command("go", "build", "-o", path, "./testdata/netclient").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the Go client: %w\n%s", err, out)

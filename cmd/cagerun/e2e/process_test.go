@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,8 +17,17 @@ import (
 	"github.com/creack/pty"
 )
 
-// patience bounds every wait. It only ends a hang, so it suits an emulated machine too.
-const patience = 3 * time.Minute
+// slowdown is the one factor by which deadlines grow and repetitions shrink on an emulated machine.
+var slowdown = func() int {
+	factor, _ := strconv.Atoi(os.Getenv("CAGERUN_TEST_SLOWDOWN")) // 0 if unset
+	return max(1, factor)
+}()
+
+// patience bounds every wait. It only ends a hang.
+var patience = stretched(3 * time.Minute)
+
+// stretched gives a deadline that the test must not meet, or a time in which a command must get started.
+func stretched(d time.Duration) time.Duration { return d * time.Duration(slowdown) }
 
 // command prepares a program of the host. "cagerun" is the binary under test.
 func (h *host) command(argv ...string) *exec.Cmd {
@@ -27,7 +37,7 @@ func (h *host) command(argv ...string) *exec.Cmd {
 		path, ok = h.lookPath(argv[0])
 	}
 	if !ok {
-		h.t.Skipf("needs %s", argv[0])
+		h.t.Skipf("needs %s, installed where %s can run it", argv[0], h.Identity)
 	}
 	return &exec.Cmd{Path: path, Args: argv, Dir: h.Dir, Env: append(slices.Clone(h.Env), "PWD="+h.Dir), WaitDelay: patience}
 }
@@ -204,7 +214,7 @@ func (p *process) stop() {
 		_ = syscall.Kill(-p.Cmd.Process.Pid, signal)
 		select {
 		case <-p.done:
-		case <-time.After(2 * time.Second):
+		case <-time.After(stretched(2 * time.Second)):
 		}
 	}
 }
@@ -277,7 +287,7 @@ func (p *process) result() *result {
 
 // eventually reports whether the condition came to hold.
 func eventually(condition func() bool) bool {
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(stretched(5 * time.Millisecond)) {
 		if time.Now().After(deadline) {
 			return false
 		}

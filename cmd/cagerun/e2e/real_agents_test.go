@@ -148,7 +148,7 @@ func (s *screen) suspend(ready string) {
 func (s *screen) await(text string, prompts ...[2]string) {
 	s.h.t.Helper()
 	prompts = slices.Clone(prompts)
-	for deadline := time.Now().Add(60 * time.Second); ; time.Sleep(200 * time.Millisecond) {
+	for deadline := time.Now().Add(stretched(time.Minute)); ; time.Sleep(200 * time.Millisecond) {
 		shown := s.text()
 		if i := slices.IndexFunc(prompts, func(p [2]string) bool { return strings.Contains(shown, p[0]) }); i >= 0 {
 			for key := range strings.FieldsSeq(prompts[i][1]) {
