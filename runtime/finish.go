@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"cagerun/policy"
@@ -90,7 +91,7 @@ func (r *run) finish(s *supervisor) (*Result, error) {
 		r.Finish(rec, r.layout)
 	}
 	log, _ := r.log() // start has checked it
-	logErr := r.store(log, rec, r.network.secrets.Values())
+	logErr := r.store(log, rec, r.unrecorded())
 	if logErr != nil {
 		logErr = fmt.Errorf("log the receipt: %w", logErr)
 	}
@@ -100,6 +101,9 @@ func (r *run) finish(s *supervisor) (*Result, error) {
 	r.journal.spent = rec.Stamp == policy.Passed && len(rec.Changes) == 0 && rec.Tier.Workspace != "copy"
 	return result, errors.Join(err, outputErr)
 }
+
+// unrecorded lists the values that no receipt, journal or report may hold.
+func (r *run) unrecorded() []string { return slices.Concat(r.network.secrets.Values(), r.Redact) }
 
 // finishStage applies, holds or withholds the changes and the output, and lists them in the receipt.
 func (r *run) finishStage() error {

@@ -49,7 +49,7 @@ func hostsOf(connections []receipt.Connection) (hosts []string) {
 }
 
 func (r *run) progress() Progress {
-	v, redactor := r.judge.Verdict(), secret.NewRedactor(r.network.secrets.Values())
+	v, redactor := r.judge.Verdict(), secret.NewRedactor(r.unrecorded())
 	p := Progress{Findings: v.Findings, Programs: v.Programs, Hosts: hostsOf(r.network.Connections()), Changes: r.stage.Written()}
 	for i := range p.Findings {
 		f := &p.Findings[i]

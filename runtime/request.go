@@ -65,6 +65,8 @@ type Request struct {
 	// Dir, Home, StateDir and ConfigDir are absolute.
 	Dir, Home, StateDir, ConfigDir string
 	Environ                        []string
+	// Redact lists secrets that the command gets without a grant. They are only kept out of the receipt.
+	Redact []string
 
 	// A nil stream is empty.
 	Stdin          io.Reader

@@ -89,7 +89,7 @@ func (r *run) start() (s *supervisor, err error) {
 	if err != nil {
 		return nil, &policy.UsageError{Err: err}
 	}
-	if err := r.journal.begin(r.receipt, r.group().Folders(), r.network.secrets.Values()); err != nil {
+	if err := r.journal.begin(r.receipt, r.group().Folders(), r.unrecorded()); err != nil {
 		return nil, err
 	}
 	s.streams, s.program, r.witness.Program = r.streams, r.Command[0], r.Command[0]

@@ -100,7 +100,7 @@ func (r *run) found(f policy.Finding) {
 }
 
 func (r *run) word(f policy.Finding) string {
-	return secret.NewRedactor(r.network.secrets.Values()).Text(advice.AtOnce(r.receipt, r.mender().Mend([]policy.Finding{f})[0]))
+	return secret.NewRedactor(r.unrecorded()).Text(advice.AtOnce(r.receipt, r.mender().Mend([]policy.Finding{f})[0]))
 }
 
 func (r *run) mender() *advice.Mender {

@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,8 +26,13 @@ import (
 // abandonedAfter ends the cage of a job whose runner has died between two steps.
 const abandonedAfter = 15 * time.Minute
 
-// errJobFailed is the job's own failure, of which its log has told. Any other error is the runner's.
-var errJobFailed = errors.New("the job failed")
+// A jobFailure is the job's own, of which its log has told, with its exit code. Any other error is the runner's.
+type jobFailure int
+
+func (f jobFailure) Error() string { return "the job failed with " + strconv.Itoa(int(f)) }
+
+// errJobRefused has cagerun's own status, so that an allow_failure:exit_codes meant for the job's tools does not excuse it.
+const errJobRefused jobFailure = 125
 
 func gitlabCommand(c *caller) *cobra.Command {
 	cmd := &cobra.Command{
@@ -71,8 +78,10 @@ func gitlabStage(stage func(context.Context, *gitlab.Job, []string) error) func(
 			return nil
 		}
 		variable, status := "BUILD_FAILURE_EXIT_CODE", 1
-		if !errors.Is(err, errJobFailed) {
+		if code, ok := errors.AsType[jobFailure](err); !ok {
 			variable, status = "SYSTEM_FAILURE_EXIT_CODE", report(err)
+		} else if file := os.Getenv("BUILD_EXIT_CODE_FILE"); file != "" && os.WriteFile(file, []byte(strconv.Itoa(int(code))), 0o600) != nil {
+			variable = "SYSTEM_FAILURE_EXIT_CODE" // the runner would take 1, or an earlier step's code
 		}
 		named, _ := strconv.ParseUint(os.Getenv(variable), 10, 8) // 0 if no runner has set it
 		return exitStatus(cmp.Or(int(named), status))
@@ -81,7 +90,7 @@ func gitlabStage(stage func(context.Context, *gitlab.Job, []string) error) func(
 
 func failJob(why string) error {
 	warnf("%s", why)
-	return errJobFailed
+	return errJobRefused
 }
 
 func printExecutorConfig() error {
@@ -112,6 +121,9 @@ func gitlabPrepareCommand() *cobra.Command {
 			return policy.Usagef("a job needs a profile that extends %s, and %s does not", policy.CIJobProfile, flags.profile)
 		case job.WantsServices():
 			return failJob("this runner starts no containers for 'services'; start the service in the job's script, where it lasts until the job ends")
+		case job.IgnoresVerdict():
+			return failJob("the runner would ignore a BLOCKED after_script of this job; remove the job's AFTER_SCRIPT_IGNORE_ERRORS, " +
+				`or ask the runner's owner for environment = ["AFTER_SCRIPT_IGNORE_ERRORS=false"]`)
 		}
 		if image, err := job.Image(*images); err != nil {
 			return failJob(err.Error())
@@ -122,7 +134,7 @@ func gitlabPrepareCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		id, err := startCage(req, startOrder{Name: job.Cage, Policy: p, Idle: abandonedAfter})
+		id, err := startCage(req, startOrder{Name: job.Cage, Policy: p, Idle: abandonedAfter, Redact: job.Secrets()})
 		if err != nil {
 			return err
 		}
@@ -169,28 +181,28 @@ func runJobStep(ctx context.Context, c *caller, job *gitlab.Job, scriptFile, ste
 	defer script.Close()
 	// The script holds the job's variables, so it goes in on stdin, and the receipt has only the step's name.
 	shell := lasting.Command{Args: []string{"sh", "-c", "command -v bash >/dev/null && exec bash; exec sh", step}}
-	exit, err := cage.Run(ctx, shell, [3]*os.File{script, os.Stdout, os.Stderr}, func(line string) { warnf("%s", line) })
+	// So the runner cancels a step, which may then release what it holds. Its later SIGKILL hangs up, and that kills the step.
+	wanted, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer stop()
+	exit, err := cage.RunUntil(ctx, wanted, shell, [3]*os.File{script, os.Stdout, os.Stderr}, func(line string) { warnf("%s", line) })
 	if err != nil && !errors.Is(err, lasting.ErrEnded) {
 		return err
 	}
-	if ended := err != nil; ended || gitlab.Decides(step) || !mayGoOn(cage) {
+	failed := (exit.Code != 0 || wanted.Err() != nil) && !job.Forgives(step)
+	if ended := err != nil; ended || job.Decides(step, failed) || !mayGoOn(cage) {
 		if passed, err := judgeJob(ctx, c, job); err != nil {
 			return err
 		} else if !passed || ended {
-			return errJobFailed // with no exit code, which allow_failure:exit_codes could excuse
+			return errJobRefused
 		}
 	}
-	if exit.Code == 0 {
-		return nil
+	if failed {
+		return jobFailure(max(exit.Code, 1))
 	}
-	if job.Forgives(step) {
+	if exit.Code != 0 {
 		warnf("%s ended with status %d, which does not fail the job", step, exit.Code)
-		return nil
 	}
-	if file := os.Getenv("BUILD_EXIT_CODE_FILE"); file != "" {
-		_ = os.WriteFile(file, []byte(strconv.Itoa(exit.Code)), 0o600) // without it the job fails with 1
-	}
-	return errJobFailed
+	return nil
 }
 
 // mayGoOn reports whether a cage still runs, and would pass so far. A BLOCKED job must upload no cache and no artifact.

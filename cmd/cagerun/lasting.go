@@ -32,6 +32,7 @@ type startOrder struct {
 	Policy  policy.Policy
 	Scratch bool
 	Idle    time.Duration
+	Redact  []string
 }
 
 func startCommand() *cobra.Command {
@@ -103,7 +104,7 @@ func supervise(parent *child.Conn, order startOrder) (string, error) {
 	inherited := inheritedDescriptors()
 	ctx, abandon := context.WithCancel(context.Background())
 	defer abandon()
-	req.Policy, req.TellFindings, req.Pulling = order.Policy, true, nil
+	req.Policy, req.Redact, req.TellFindings, req.Pulling = order.Policy, order.Redact, true, nil
 	req.Warn = func(line string) { _ = parent.Send(child.Encode(lasting.Warning{Text: line})) } // Ready meets a parent that has gone
 	req.Lasting = &runtime.Lasting{Name: order.Name, Idle: order.Idle, Ready: func(id string) {
 		for _, fd := range inherited {

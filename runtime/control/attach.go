@@ -112,7 +112,9 @@ func (s *Server) attach(conn *child.Conn, cmd lasting.Attached, fds []int) error
 		p.listen(conn, func(m child.Message) {
 			if placed, ok := child.Decode[lasting.Placed](m); ok && len(a.answers) == 0 {
 				a.answers <- placed.Place
-			} else if signal, ok := child.Decode[lasting.Signal](m); ok && !closed(exited) {
+			} else if signal, ok := child.Decode[lasting.Signal](m); ok && signal.WholeGroup && !closed(exited) {
+				p.signal(signal.Number, true)
+			} else if ok && !closed(exited) {
 				streams.Forward(signal.Number, p.signal)
 			} else if ok && stdio.Ends(signal.Number) {
 				giveUp()

@@ -96,8 +96,21 @@ func (p *Process) Close() {
 // Run runs a command on three files, none of them a terminal. Unlike Start, it lets go of them when
 // the command ends, whatever that has left running. The end of ctx kills the command's process group.
 func (c *Cage) Run(ctx context.Context, cmd Command, streams [3]*os.File, warn func(string)) (Exit, error) {
-	first := child.Encode(Attached{Command: cmd}, stdio.Descriptor(streams[0]), stdio.Descriptor(streams[1]), stdio.Descriptor(streams[2]))
-	return ask[Exit](ctx, c, first, warnings(warn))
+	return c.RunUntil(ctx, context.WithoutCancel(ctx), cmd, streams, warn)
+}
+
+// RunUntil is Run, and at the end of wanted sends SIGTERM to the command's process group.
+func (c *Cage) RunUntil(ctx, wanted context.Context, cmd Command, streams [3]*os.File, warn func(string)) (Exit, error) {
+	call, err := c.call(ctx, child.Encode(Attached{Command: cmd}, stdio.Descriptor(streams[0]), stdio.Descriptor(streams[1]), stdio.Descriptor(streams[2])))
+	if err != nil {
+		return Exit{}, err
+	}
+	defer call.close()
+	defer context.AfterFunc(wanted, func() {
+		_ = call.Send(child.Encode(Signal{unix.SIGTERM, true})) // await reports a lost cage
+	})()
+	exit, _, err := await[Exit](call, warnings(warn))
+	return exit, err
 }
 
 // Attach runs a command on this process's own streams, signals and job control, as a

@@ -17,6 +17,7 @@ import (
 
 	"cagerun/internal/termtext"
 	"cagerun/policy"
+	"cagerun/secret"
 )
 
 // The job's folders, in its cage.
@@ -40,16 +41,37 @@ type Job struct {
 
 // A response is what is needed of the server's description of a job.
 type response struct {
-	ID   uint64 `json:"id"`
-	Info struct {
-		Project uint64 `json:"project_id"`
+	ID    uint64 `json:"id"`
+	Token string `json:"token"`
+	Info  struct {
+		Project  uint64      `json:"project_id"`
+		Pipeline json.Number `json:"pipeline_id"`
 	} `json:"job_info"`
 	Git struct {
 		URL       string `json:"repo_url"`
 		Commit    string `json:"sha"`
 		Protected *bool  `json:"protected"`
 	} `json:"git_info"`
-	Variables []struct{ Key, Value string } `json:"variables"`
+	Variables []variable `json:"variables"`
+	// Secrets are those that the runner fetches from a vault, by the names of their variables.
+	Secrets      map[string]struct{}      `json:"secrets"`
+	Dependencies []struct{ Token string } `json:"dependencies"`
+	Steps        []step                   `json:"steps"`
+	Caches       []upload                 `json:"cache"`
+	Artifacts    []upload                 `json:"artifacts"`
+}
+
+type variable struct {
+	Key, Value string
+	Masked     bool
+}
+
+// predefined gives the server's own value of a variable, which comes before any of the job's.
+func (r *response) predefined(name string) string {
+	if i := slices.IndexFunc(r.Variables, func(v variable) bool { return v.Key == name }); i >= 0 {
+		return r.Variables[i].Value
+	}
+	return ""
 }
 
 // Read finds the job in the environment that the runner gives each stage.
@@ -81,9 +103,41 @@ func Read(environ policy.Environment) (*Job, error) {
 // The job's variables are left out. They reach its scripts inside those scripts.
 func (j *Job) Environ() []string {
 	own := slices.DeleteFunc(slices.Clone(j.environ), func(entry string) bool { return strings.HasPrefix(entry, jobsOwn) })
-	return append(own, "GITLAB_CI=true", "CI_JOB_ID="+strconv.FormatUint(j.response.ID, 10), "CI_COMMIT_SHA="+j.response.Git.Commit,
-		"CI_PROJECT_PATH="+strings.TrimSuffix(strings.TrimPrefix(j.repository.Path, "/"), ".git"),
-		"CI_PIPELINE_ID="+j.environ.First(jobsOwn+"CI_PIPELINE_ID"), "CI_RUNNER_ID="+j.environ.First(jobsOwn+"CI_RUNNER_ID"))
+	return append(own, j.origin()...)
+}
+
+func (j *Job) origin() []string {
+	pipeline := j.response.Info.Pipeline.String()
+	if pipeline == "" || pipeline == "0" { // an older server or runner
+		pipeline = j.response.predefined("CI_PIPELINE_ID")
+	}
+	return []string{
+		"GITLAB_CI=true", "CI_JOB_ID=" + strconv.FormatUint(j.response.ID, 10), "CI_COMMIT_SHA=" + j.response.Git.Commit,
+		"CI_PROJECT_PATH=" + strings.TrimSuffix(strings.TrimPrefix(j.repository.Path, "/"), ".git"),
+		"CI_PIPELINE_ID=" + pipeline, "CI_RUNNER_ID=" + j.response.predefined("CI_RUNNER_ID"),
+	}
+}
+
+// Secrets lists what the runner masks in the job's log, and so must not be in its receipt.
+// A job that masks its own name or commit does not take that out of the receipt.
+func (j *Job) Secrets() []string {
+	values := []string{j.response.Token}
+	for _, d := range j.response.Dependencies {
+		values = append(values, d.Token)
+	}
+	for _, v := range j.response.Variables {
+		if v.Masked {
+			values = append(values, v.Value)
+		}
+	}
+	for name := range j.response.Secrets {
+		values = append(values, j.environ.First(jobsOwn+name))
+	}
+	origin := strings.ToLower(strings.Join(j.origin(), "\n"))
+	return slices.DeleteFunc(values, func(value string) bool {
+		value = strings.ToLower(strings.TrimSpace(value))
+		return len(value) < secret.MinLength || strings.Contains(origin, value)
+	})
 }
 
 // Cache gives the job's own folder below root: one for each project's protected refs, and one for its others.
@@ -119,21 +173,3 @@ func (j *Job) Image(patterns []string) (string, error) {
 
 // WantsServices reports whether the job lists containers under "services".
 func (j *Job) WantsServices() bool { return j.environ.First(jobsOwn+"CI_JOB_SERVICES") != "" }
-
-// Forgives reports whether a step's own failure is to be ignored. The runner is set to count every failure of
-// after_script, so that a BLOCKED one fails the job; its usual leniency is then the executor's to keep.
-func (j *Job) Forgives(step string) bool {
-	ignored := true
-	for _, v := range j.response.Variables {
-		if on, err := strconv.ParseBool(v.Value); err == nil && v.Key == "AFTER_SCRIPT_IGNORE_ERRORS" {
-			ignored = on
-		}
-	}
-	return step == "after_script" && ignored
-}
-
-// Decides reports whether no step whose failure the runner counts can follow this one, so that the cage is judged at its end.
-func Decides(step string) bool { return strings.HasPrefix(step, "upload_artifacts_") }
-
-// Tidies reports whether a step only removes files from the cage, which are gone with it.
-func Tidies(step string) bool { return step == "cleanup_file_variables" }

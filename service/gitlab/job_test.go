@@ -18,8 +18,9 @@ func described(t *testing.T, response string, environ ...string) (*Job, error) {
 }
 
 func TestAJobCannotSayWhoItIs(t *testing.T) {
-	const response = `{"id": 7, "job_info": {"project_id": 3}, "git_info": {"repo_url": "https://u:p@git.test/acme/app.git", "protected": false}}`
-	claims := []string{"CUSTOM_ENV_CI_JOB_ID=8", "CUSTOM_ENV_CI_PROJECT_ID=4", "CUSTOM_ENV_CI_COMMIT_REF_PROTECTED=true", "CUSTOM_ENV_CI_PROJECT_PATH=x"}
+	const response = `{"id": 7, "job_info": {"project_id": 3}, "git_info": {"repo_url": "https://u:p@git.test/acme/app.git", "protected": false},
+		"variables": [{"key": "CI_PIPELINE_ID", "value": "5"}, {"key": "CI_PIPELINE_ID", "value": "6"}, {"key": "A", "value": "ACME/app", "masked": true}]}`
+	claims := []string{"CUSTOM_ENV_CI_PIPELINE_ID=6", "CUSTOM_ENV_CI_RUNNER_ID=9", "CUSTOM_ENV_CI_JOB_ID=8", "CUSTOM_ENV_CI_PROJECT_ID=4", "CUSTOM_ENV_CI_COMMIT_REF_PROTECTED=true", "CUSTOM_ENV_CI_PROJECT_PATH=x"}
 	j, err := described(t, response, claims...)
 	if err != nil {
 		t.Fatal(err)
@@ -29,6 +30,9 @@ func TestAJobCannotSayWhoItIs(t *testing.T) {
 	}
 	if env := j.Environ(); !slices.Contains(env, "CI_PROJECT_PATH=acme/app") || strings.Contains(strings.Join(env, " "), jobsOwn) {
 		t.Errorf("the supervisor gets %q", env)
+	}
+	if env := j.Environ(); !slices.Contains(env, "CI_PIPELINE_ID=5") || slices.Contains(env, "CI_RUNNER_ID=9") || len(j.Secrets()) > 0 {
+		t.Errorf("the receipt gets %q, without %q", env, j.Secrets())
 	}
 	old, _ := described(t, strings.Replace(response, `, "protected": false`, "", 1), claims...)
 	if cache, ok := old.Cache("/c"); ok || old.Cage == j.Cage {

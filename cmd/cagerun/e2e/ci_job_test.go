@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/cgi" //nolint:gosec // it serves the test's own repository
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -56,10 +57,16 @@ type gitlabJob struct {
 	env []string
 }
 
+// gitlabJob gives a job that ends with the upload of its artifacts.
 func (h *host) gitlabJob(id, project int, protected bool, variables ...string) *gitlabJob {
+	return h.gitlabJobWith(`"artifacts": [{"paths": ["report.txt"], "when": "always"}]`, id, project, protected, variables...)
+}
+
+// gitlabJobWith takes further members of the server's description.
+func (h *host) gitlabJobWith(members string, id, project int, protected bool, variables ...string) *gitlabJob {
 	j := &gitlabJob{h: h, dir: h.mkdir(filepath.Join(h.Base, fmt.Sprint("custom-executor", id)))}
 	response := h.writeMode(j.dir+"/response.json", fmt.Sprintf(`{"id": %d, "token": %q, "job_info": {"project_id": %d},
-		"git_info": {"repo_url": "http://git.example.test/acme/app.git", "protected": %t}}`, id, canary, project, protected), 0o600)
+		"git_info": {"repo_url": "http://git.example.test/acme/app.git", "protected": %t}, %s}`, id, canary, project, protected, members), 0o600)
 	j.env = []string{"JOB_RESPONSE_FILE=" + response, "BUILD_FAILURE_EXIT_CODE=41", "SYSTEM_FAILURE_EXIT_CODE=42", "BUILD_EXIT_CODE_FILE=" + j.dir + "/code"}
 	for _, variable := range variables {
 		j.env = append(j.env, "CUSTOM_ENV_"+variable)
@@ -70,14 +77,24 @@ func (h *host) gitlabJob(id, project int, protected bool, variables ...string) *
 
 func (j *gitlabJob) stage(args ...string) *result {
 	j.h.t.Helper()
+	return j.h.run(j.command(args...))
+}
+
+func (j *gitlabJob) command(args ...string) *exec.Cmd {
 	cmd := j.h.command(append([]string{"cagerun", "gitlab"}, args...)...)
-	cmd.Dir, cmd.Env = j.dir, slices.Concat(cmd.Env, j.env, []string{"PWD=" + j.dir})
-	return j.h.run(cmd)
+	cmd.Dir, cmd.Env = j.dir, slices.Concat(cmd.Env, j.env, []string{"PWD=" + j.dir, "TMPDIR=" + j.dir})
+	return cmd
 }
 
 func (j *gitlabJob) step(name, script string) *result {
 	j.h.t.Helper()
-	return j.stage("run", j.h.write(j.dir+"/script.", "set -eo pipefail\n"+script+"\n"), name)
+	return j.begin(name, script).wait()
+}
+
+// begin starts a step. As the runner does, it puts the job's commands in a subshell without input.
+func (j *gitlabJob) begin(name, script string) *process {
+	j.h.t.Helper()
+	return j.h.start(j.command("run", j.h.write(j.dir+"/script.", "trap 'exit 1' TERM; set -eo pipefail\n(\n"+script+"\n) </dev/null\nexit 0\n"), name))
 }
 
 func TestGitLabRunsAWholeJob(t *testing.T) {
@@ -100,7 +117,7 @@ func TestGitLabRunsAWholeJob(t *testing.T) {
 			j.step("upload_artifacts_on_failure", enter+"touch report.txt; "+jobKeep).status(41)
 			j.step("cleanup_file_variables", "true").status(0)
 			j.stage("cleanup").status(0)
-			h.wantAbsent(j.dir + "/code")
+			h.wantFile(j.dir+"/code", "125")
 		}
 		w.neverSaw(canary, "other.example.test", "/artifacts")
 
