@@ -2,13 +2,11 @@ package runtime
 
 import (
 	"errors"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/rootfs"
 	"cagerun/rootfs/plan"
@@ -34,7 +32,7 @@ func (r *run) resume(plan *plan.Plan, program *wire.Program) (err error) {
 	if err := r.journal.pause(r.group().Folders()); err != nil {
 		return err
 	}
-	absent := absentFromPath(program.Env)
+	absent := plan.AbsentFromPath(program.Env) // a cage that is built after one has appeared would show it
 	if err := r.Await(); err != nil {
 		return err
 	}
@@ -68,13 +66,6 @@ func (r *run) resume(plan *plan.Plan, program *wire.Program) (err error) {
 		}
 	}
 	return nil
-}
-
-// absentFromPath lists the folders of the PATH that the host lacks. A cage that is
-// built after one has appeared would show it.
-func absentFromPath(env []string) []string {
-	path, _ := policy.Getenv(env, "PATH")
-	return slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool { return !filepath.IsAbs(dir) || present(dir) })
 }
 
 func present(path string) bool { return unix.Access(path, unix.F_OK) == nil }

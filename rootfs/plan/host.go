@@ -39,6 +39,8 @@ type host struct {
 	at func(path string) string
 }
 
+func (h *host) forget() { h.seen, h.dirs, h.names = nil, nil, nil }
+
 func (h *host) real(path string) string {
 	if h.at == nil {
 		return path

@@ -141,6 +141,7 @@ func interpreter(path string) []string {
 // BuiltProgram is Program after Build. shown is false if the cage would have
 // had to hold more.
 func (p *Plan) BuiltProgram(name string, env []string) (path string, shown bool) {
+	p.host.forget() // the program may have come since
 	built := maps.Clone(p.entries)
 	path = p.Program(name, env)
 	for at := range p.entries {
@@ -149,4 +150,10 @@ func (p *Plan) BuiltProgram(name string, env []string) (path string, shown bool)
 		}
 	}
 	return path, true
+}
+
+// AbsentFromPath lists the folders of the PATH that the host lacked when the plan looked.
+func (p *Plan) AbsentFromPath(env []string) []string {
+	path, _ := policy.Getenv(env, "PATH")
+	return slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool { return !filepath.IsAbs(dir) || p.host.resolve(dir).exists() })
 }

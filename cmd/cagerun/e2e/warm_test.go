@@ -62,8 +62,9 @@ func TestWarmCageGivesWayWhenItDoesNotFit(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		etc := h.replaceEtc()
 		h.prependPath("~/later/bin")
-		tool := h.write("~/tools/hello", "#!/bin/sh\necho hello\n")
 		s := h.serve("--warm", "1")
+		s.awaitWarm(1)
+		tool := h.write("~/tools/hello", "#!/bin/sh\necho hello\n")
 		if got := s.runWarm(`{"command": ["` + tool + `"]}`); got.Stdout != "hello\n" {
 			t.Errorf("a program that the warm cage lacks: %+v", got)
 		}
