@@ -9,18 +9,16 @@ import (
 	"cagerun/rootfs/image"
 	"cagerun/rootfs/machine"
 	"cagerun/runtime/control"
-)
-
-// What lasting.Cage.Ask can have the supervisor of a lasting machine do. Only it knows the granted secrets.
-const (
-	// SnapshotChore takes a tag. It answers with the digest, then a line for each file that it left out.
-	SnapshotChore = "snapshot"
-	// SecretFilesChore answers with the machine.PathKey of each file that holds a granted secret, one a line.
-	SecretFilesChore = "secret-files"
+	"cagerun/runtime/lasting"
 )
 
 func (r *run) chores() map[string]control.Chore {
-	return map[string]control.Chore{SnapshotChore: r.onMachine(r.snapshot), SecretFilesChore: r.onMachine(r.secretFiles)}
+	snapshot := func(durable bool) control.Chore {
+		return r.onMachine(func(layer *machine.Layer, tag string) ([]string, error) { return r.snapshot(layer, tag, durable) })
+	}
+	return map[string]control.Chore{
+		lasting.SnapshotChore: snapshot(true), lasting.TransientSnapshotChore: snapshot(false), lasting.SecretFilesChore: r.onMachine(r.secretFiles),
+	}
 }
 
 func (r *run) onMachine(chore func(*machine.Layer, string) ([]string, error)) control.Chore {
@@ -33,10 +31,10 @@ func (r *run) onMachine(chore func(*machine.Layer, string) ([]string, error)) co
 	}
 }
 
-func (r *run) snapshot(layer *machine.Layer, tag string) ([]string, error) {
+func (r *run) snapshot(layer *machine.Layer, tag string, durable bool) ([]string, error) {
 	const mostNamed = 100
 	leaks := r.machineLeaks()
-	s, err := layer.Snapshot(image.At(r.StateDir, r.Warn), tag, leaks)
+	s, err := layer.Snapshot(image.At(r.StateDir, r.Warn), tag, leaks, durable)
 	if err != nil && leaks.InText(err.Error()) {
 		return nil, policy.Usagef("the snapshot failed on a file whose name holds a granted secret; remove that, and try again")
 	}

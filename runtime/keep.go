@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -47,6 +48,9 @@ type keeping struct {
 	chores   map[string]control.Chore
 	// supervisor is used only through inLoop.
 	supervisor *supervisor
+	// choring is held for each chore. suspended is true during one, and only the loop uses it.
+	choring   sync.Mutex
+	suspended bool
 
 	work chan func()
 	woke chan struct{}
@@ -189,19 +193,31 @@ func (k *keeping) Do(name, argument string) (answer string, err error) {
 	if chore == nil {
 		return "", fmt.Errorf("this cage cannot do %s", termtext.Quote(name))
 	}
-	err = k.inLoop(func() (err error) {
-		const patience = 10 * time.Second
-		defer k.cage.SignalAll(unix.SIGCONT)
-		if !k.until(patience, func() bool {
+	k.choring.Lock()
+	defer k.choring.Unlock()
+	defer k.inLoop(k.resume) //nolint:errcheck // a cage that has ended needs none
+	const patience = 10 * time.Second
+	suspended := false
+	k.until(patience, func() bool {
+		err = k.inLoop(func() error {
+			k.suspended = true
 			k.cage.SignalAll(unix.SIGSTOP)
-			return limits.Suspended(k.cage.Proc())
-		}) {
-			return errors.New("the cage's processes could not be suspended")
-		}
-		answer, err = chore(argument)
-		return err
+			suspended = limits.Suspended(k.cage.Proc())
+			return nil
+		})
+		return suspended
 	})
-	return answer, err
+	if !suspended {
+		return "", cmp.Or(err, errors.New("the cage's processes could not be suspended"))
+	}
+	// The loop watches the limits meanwhile. If it ends the cage, close waits for this call, so the files stay.
+	return chore(argument)
+}
+
+func (k *keeping) resume() error {
+	k.suspended = false
+	k.cage.SignalAll(unix.SIGCONT)
+	return nil
 }
 
 // until reports whether a condition has come true in time, while the cage lives.
@@ -225,18 +241,24 @@ func (k *keeping) Stop(grace time.Duration, why receipt.Reason) {
 	k.why.CompareAndSwap(nil, &why)
 	go func() {
 		if grace > 0 {
-			_ = k.inLoop(func() error { // after any chore; an error says that all is over already
+			k.afterChores(func() {
 				k.cage.SignalAll(unix.SIGTERM)
 				k.cage.SignalAll(unix.SIGCONT)
-				return nil
 			})
 			k.until(grace, func() bool { return limits.Alone(k.cage.Proc()) })
 		}
-		_ = k.inLoop(func() error {
-			k.killOnce.Do(k.cage.KillAll)
-			return nil
-		})
+		k.afterChores(func() { k.killOnce.Do(k.cage.KillAll) })
 	}()
+}
+
+// afterChores has the loop call f when no chore runs, unless all is over by then.
+func (k *keeping) afterChores(f func()) {
+	k.choring.Lock()
+	defer k.choring.Unlock()
+	_ = k.inLoop(func() error {
+		f()
+		return nil
+	})
 }
 
 // close ends every call but a Stop. No process of the cage is left.

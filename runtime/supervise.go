@@ -161,7 +161,9 @@ func shrink() {
 // its prompt back. No limit is watched meanwhile, so the whole cage is stopped too.
 func (s *supervisor) suspend() {
 	if s.keeping != nil {
-		s.cage.Signal(unix.SIGCONT, false) // no call could begin without the keeper
+		if !s.keeping.suspended {
+			s.cage.Signal(unix.SIGCONT, false) // no call could begin without the keeper
+		}
 		return
 	}
 	if !s.streams.MaySuspend() {

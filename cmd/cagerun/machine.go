@@ -67,7 +67,7 @@ func snapshot(ctx context.Context, store *image.Store, ref, tag string) (s machi
 		if !r.Policy.Settings.Machine {
 			return s, policy.Usagef("%s is no machine; start it with --machine and --image", termtext.Quote(ref))
 		}
-		answer, err := cage.Ask(ctx, runtime.SnapshotChore, tag)
+		answer, err := cage.Ask(ctx, lasting.SnapshotChore, tag)
 		lines := strings.Split(answer, "\n")
 		return machine.Snapshot{Digest: lines[0], LeftOut: lines[1:]}, explainEnd(ref, err)
 	}
@@ -88,7 +88,7 @@ func snapshot(ctx context.Context, store *image.Store, ref, tag string) (s machi
 		return s, err
 	}
 	defer kept.Close()
-	return kept.Snapshot(store, tag, nil)
+	return kept.Snapshot(store, tag, nil, true)
 }
 
 // openMachine opens the files that the machine of a run wrote, and says if any are missing.
@@ -146,7 +146,7 @@ func openMachineDiff(r *receipt.Receipt, typed []string) (m machineDiff, others 
 
 // openRunningDiff shows what a lasting machine has written so far. Its workspace is reviewed only when it stops.
 func openRunningDiff(ctx context.Context, state string, cage *lasting.Cage, r *receipt.Receipt, typed []string) (diff differ, done func(), err error) {
-	answer, err := cage.Ask(ctx, runtime.SecretFilesChore, "")
+	answer, err := cage.Ask(ctx, lasting.SecretFilesChore, "")
 	var m machineDiff
 	if err == nil {
 		m.kept, err = machine.OpenRunning(state, r.ID, r.ImageDigest, image.At(state, nil))

@@ -142,14 +142,14 @@ func (s *Store) ByDigest(digest string) (*Image, error) {
 }
 
 // Name records an image, under its digest and under a name.
-func (s *Store) Name(name string, img *Image) error { return s.name(alias{Name: name}, img) }
+func (s *Store) Name(name string, img *Image) error { return s.name(alias{Name: name}, img, false) }
 
-func (s *Store) name(a alias, img *Image) error {
-	if err := writeJSON(s.recordPath(img.Digest), record{format, img.Key, img.Config}); err != nil {
+func (s *Store) name(a alias, img *Image, durable bool) error {
+	if err := writeJSON(s.recordPath(img.Digest), record{format, img.Key, img.Config}, durable); err != nil {
 		return err
 	}
 	a.Version, a.Digest = format, img.Digest
-	return writeJSON(s.aliasPath(a.Name), a)
+	return writeJSON(s.aliasPath(a.Name), a, durable)
 }
 
 // stampOf is empty for a name in a registry.

@@ -227,7 +227,7 @@ func TestTreeCutShortByAPowerFailureIsMadeAgain(t *testing.T) {
 		var s seal
 		readJSON(sealPath(tree.Root), &s)
 		s.Boot = "an earlier one"
-		check(t, writeJSON(sealPath(tree.Root), s))
+		check(t, writeJSON(sealPath(tree.Root), s, false))
 		return tree.Root
 	}
 	open()

@@ -76,7 +76,7 @@ func (s *Store) fetch(ctx context.Context, ref string, mayLogIn bool) (img *Imag
 	if err != nil {
 		return nil, fmt.Errorf("image %s: %w", termtext.Quote(ref), err)
 	}
-	if err := s.name(a, img); err != nil {
+	if err := s.name(a, img, false); err != nil {
 		img.Close()
 		return nil, err
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"cagerun/internal/termtext"
 	"cagerun/policy"
 )
@@ -29,9 +31,23 @@ func (s *Store) CheckTag(tag string) error {
 }
 
 // Tag records a snapshot, in place of any that had the name. Prune leaves it alone.
-func (s *Store) Tag(tag string, img *Image) error {
+// With durable, a power cut leaves the name to the old snapshot or the new one, whole.
+func (s *Store) Tag(tag string, img *Image, durable bool) error {
+	sync := func() error {
+		if !durable {
+			return nil
+		}
+		// One call, since the files that it shares with its image were never synced either.
+		return os.NewSyscallError("sync the snapshot", unix.Syncfs(int(img.lock.Fd())))
+	}
 	was, replaces := s.snapshot(tag)
-	if err := s.name(alias{Name: snapshotName(tag), Tag: tag}, img); err != nil || !replaces {
+	if err := sync(); err != nil {
+		return err
+	}
+	if err := s.name(alias{Name: snapshotName(tag), Tag: tag}, img, durable); err != nil {
+		return err
+	}
+	if err := sync(); err != nil || !replaces {
 		return err
 	}
 	s.release(was)

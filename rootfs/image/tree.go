@@ -113,9 +113,9 @@ func (s *Store) Tree(key string) (*Tree, error) {
 	return t, nil
 }
 
-// whole checks the seal. Trees are not synced, which would cost more than
-// unpacking them, so each is measured once after a boot: a power cut leaves
-// files missing or short.
+// whole checks the seal. Only snapshots are synced: for other trees that would
+// cost more than unpacking them. So each is measured once after a boot, since a power cut
+// leaves files missing or short.
 func (t *Tree) whole() bool {
 	var was seal
 	if !readJSON(sealPath(t.Root), &was) || was.Version != format {
@@ -125,7 +125,7 @@ func (t *Tree) whole() bool {
 		return true
 	}
 	is, err := measure(t.Root, nil)
-	return err == nil && is == was.usage && writeJSON(sealPath(t.Root), seal{format, bootID(), is}) == nil
+	return err == nil && is == was.usage && writeJSON(sealPath(t.Root), seal{format, bootID(), is}, true) == nil
 }
 
 func sealPath(root string) string { return filepath.Join(filepath.Dir(root), "seal.json") }
@@ -193,7 +193,7 @@ func (s *Store) Make(key string, fill func(*Draft) error) (*Tree, error) {
 	}
 	size, err := measure(d.Root, disarm)
 	if err == nil {
-		err = errors.Join(os.RemoveAll(d.Scratch), writeJSON(sealPath(d.Root), seal{format, bootID(), size}))
+		err = errors.Join(os.RemoveAll(d.Scratch), writeJSON(sealPath(d.Root), seal{format, bootID(), size}, false))
 	}
 	if err == nil {
 		err = os.Rename(dir, final)
@@ -240,6 +240,6 @@ func readJSON[T seal | record | alias](path string, value *T) bool {
 	return err == nil
 }
 
-func writeJSON[T seal | record | alias](path string, value T) error {
-	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), statedir.WriteJSON(path, value, false))
+func writeJSON[T seal | record | alias](path string, value T, durable bool) error {
+	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), statedir.WriteJSON(path, value, durable))
 }

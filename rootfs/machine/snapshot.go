@@ -15,8 +15,8 @@ type Snapshot struct {
 }
 
 // Snapshot keeps the machine's files as the image called tag. It shares with the
-// machine's own image every file that was not changed.
-func (l *Layer) Snapshot(store *image.Store, tag string, leaks *LeakCheck) (Snapshot, error) {
+// machine's own image every file that was not changed. A durable one outlasts a power cut.
+func (l *Layer) Snapshot(store *image.Store, tag string, leaks *LeakCheck, durable bool) (Snapshot, error) {
 	s := Snapshot{LeftOut: []string{}}
 	if err := store.CheckTag(tag); err != nil {
 		return s, err
@@ -53,5 +53,5 @@ func (l *Layer) Snapshot(store *image.Store, tag string, leaks *LeakCheck) (Snap
 	}
 	defer tree.Close()
 	s.Digest = image.Digest(tree.Key, l.Image.Config)
-	return s, store.Tag(tag, &image.Image{Tree: tree, Digest: s.Digest, Config: l.Image.Config})
+	return s, store.Tag(tag, &image.Image{Tree: tree, Digest: s.Digest, Config: l.Image.Config}, durable)
 }

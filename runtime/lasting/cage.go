@@ -139,6 +139,16 @@ func (c *Cage) SetTimeout(ctx context.Context, d time.Duration) error {
 	return err
 }
 
+// What Ask can have the supervisor of a lasting machine do. Only it knows the granted secrets.
+const (
+	// SnapshotChore takes a tag. It answers with the digest, then a line for each file that it left out.
+	SnapshotChore = "snapshot"
+	// TransientSnapshotChore is the same without the wait for the drive, for a snapshot that ends with its server.
+	TransientSnapshotChore = "transient-snapshot"
+	// SecretFilesChore answers with the machine.PathKey of each file that holds a granted secret, one a line.
+	SecretFilesChore = "secret-files"
+)
+
 // Ask has the supervisor do a chore while every process of the cage is suspended.
 func (c *Cage) Ask(ctx context.Context, chore, argument string) (string, error) {
 	done, err := ask[Done](ctx, c, child.Encode(Chore{chore, argument}), nil)

@@ -13,6 +13,7 @@ import (
 
 	"cagerun/policy"
 	"cagerun/rootfs/image"
+	"cagerun/runtime/lasting"
 	"cagerun/service/job"
 )
 
@@ -94,7 +95,7 @@ func (all *Snapshots) capture(ctx context.Context, of *Sandbox) (s *Snapshot, er
 func (all *Snapshots) keepFiles(ctx context.Context, of *Sandbox, s *Snapshot) (remove func(), err error) {
 	if of.Policy.Machine {
 		s.policy.Image = "e2b/" + s.ID
-		_, err := of.Ask(ctx, "snapshot", s.policy.Image)
+		_, err := of.Ask(ctx, lasting.TransientSnapshotChore, s.policy.Image)
 		// One that cannot be removed is left for `cagerun images` to show.
 		return func() { _ = image.At(all.stateDir, func(string) {}).RemoveSnapshot(s.policy.Image) }, err
 	}

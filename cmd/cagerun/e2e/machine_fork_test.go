@@ -1,9 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -68,5 +71,51 @@ ln -s ~/.ssh /keys; ln -s ~/taxes/2026.pdf /taxes; mkfifo /fifo; truncate -s 100
 		h.cagerun("snapshot", "m", "again").status(2).stderrHas("give its id")
 		h.startCage("plain")
 		h.cagerun("snapshot", "plain", "again").status(2).stderrHas("no machine")
+	})
+}
+
+func TestSnapshotIsOnTheDriveBeforeItReplacesAnother(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		h.need("strace")
+		h.machine(h.layoutOf(h.tinyImage(v1.Config{})), "echo made >/made").passed()
+		h.cagerun("snapshot", "last", "tools").status(0)
+		h.must("strace", "-f", "-o", h.path("~/calls"), "-e", "trace=syncfs,/^(rename|unlink)", h.Binary, "snapshot", "last", "tools")
+		calls := h.read("~/calls")
+		for _, next := range []string{"/images/trees/", "syncfs(", "/images/names/", "syncfs(", "/images/trees/"} {
+			var found bool
+			if _, calls, found = strings.Cut(calls, next); !found {
+				t.Fatalf("want the tree, a sync, the name, a sync, and the old tree's removal; %s is missing:\n%s", next, h.read("~/calls"))
+			}
+		}
+	})
+}
+
+func TestLimitsHoldDuringASnapshot(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		m := h.startCage("m", "--machine", "--image", h.layoutOf(h.tinyImage(v1.Config{})), "--disk", "8m")
+		m.sh("echo small >/grows").status(0)
+		h.cagerun("snapshot", "m", "slow").status(0)
+		// The next snapshot reads this record, and so waits for the test.
+		record := strings.TrimSpace(h.must("sh", "-c", `grep -l '"slow"' ~/.local/state/cagerun/images/names/*`))
+		h.must("sh", "-ec", `rm "$0"; mkfifo "$0"`, record)
+		command := h.start(h.command(m.argv("echo began; read line </dev/ptmx")...))
+		command.expect("began")
+		snapshot := h.start(h.command("cagerun", "snapshot", "m", "slow"))
+		var held *os.File
+		if !eventually(func() bool {
+			held, _ = os.OpenFile(record, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+			return held != nil
+		}) {
+			t.Fatal("the snapshot never read its name's record")
+		}
+		defer held.Close()
+		h.must("sh", "-ec", `head -c 16M /dev/urandom >>"$(find ~/.local/state/cagerun/active -name grows 2>/dev/null)"`)
+		if !eventually(command.ended) {
+			t.Error("the command outlived its disk limit")
+		}
+		check(t, errors.Join(os.Remove(record), held.Close()))
+		snapshot.wait().lacks("panic")
+		eventually(func() bool { return !strings.Contains(h.must("cagerun", "ps"), "CR-") })
+		h.cagerun("show", "last").stdoutHas("disk_limit")
 	})
 }
