@@ -17,7 +17,10 @@ import (
 // mostEntries bounds a listing, which the supervisor holds in memory.
 const mostEntries = 200_000
 
-var errTooMany = errors.New("the folder has over 200,000 entries; use a command on it")
+var (
+	errTooMany = errors.New("the folder has over 200,000 entries; use a command on it")
+	errTooLong = errors.New("the listing is over 32 MiB of names and targets; use a command on the folder")
+)
 
 func (c *Clerk) statx(dir, name argument, flags int) (st unix.Statx_t, err error) {
 	into := unsafe.Slice((*byte)(unsafe.Pointer(&st)), unsafe.Sizeof(st))
@@ -186,14 +189,22 @@ func (c *Clerk) inFolder(dir, name argument, flags int, visit func(folder argume
 
 // List describes what a folder holds.
 func (c *Clerk) List(name string) (entries []lasting.Entry, err error) {
+	size := 0
 	err = c.inFolder(cwd(), c.path(name), 0, func(folder argument, name string) error {
 		e, err := c.entry(folder, text(name), name)
-		if err == nil {
-			entries = append(entries, e)
+		if err != nil {
+			return err
 		}
-		return err
+		entries, size = append(entries, e), size+len(e.Name)+len(e.Target)
+		if size > lasting.MaxListedText {
+			return errTooLong
+		}
+		return nil
 	})
-	return entries, err
+	if err != nil {
+		return nil, err
+	}
+	return entries, nil
 }
 
 // Remove removes a path with all below it. It follows no link at its end, or below.

@@ -105,6 +105,9 @@ func (c *Cage) Stat(ctx context.Context, path string) (Entry, error) {
 	return append(answer.Entries, Entry{})[0], err
 }
 
+// MaxListedText bounds the names and targets of a listing. Hard links let a cage repeat a long target at no cost to itself.
+const MaxListedText = 32 << 20
+
 // List describes what a folder holds, in order of name.
 func (c *Cage) List(ctx context.Context, path string) ([]Entry, error) {
 	answer, err := c.Call(ctx, FileCall{Op: OpList, Path: path, Deep: true})

@@ -19,11 +19,8 @@ import (
 	"cagerun/service/sandbox"
 )
 
-// Bounds on one listing. Hard links let a sandbox repeat a long text at no cost to itself.
-const (
-	maxEntries    = 100_000
-	maxListedText = 32 << 20
-)
+// maxEntries bounds one listing.
+const maxEntries = 100_000
 
 // filesystem is the service filesystem.Filesystem of one sandbox.
 type filesystem struct {
@@ -103,8 +100,16 @@ type listRequest struct {
 
 type listing struct {
 	Entries []*entry `json:"entries"`
-	// text is the size of their paths, targets and metadata.
-	text int
+	// count and text, the size of paths, targets and metadata, include the entries that wait in the folders above.
+	count, text int
+}
+
+func (l *listing) grow(count, text int) error {
+	l.count, l.text = l.count+count, l.text+text
+	if l.count > maxEntries || l.text > lasting.MaxListedText {
+		return reply.Refuse(http.StatusTooManyRequests, "the listing is over %d entries or %s; ask for less depth", maxEntries, termtext.Size(lasting.MaxListedText))
+	}
+	return nil
 }
 
 func (f *filesystem) list(ctx context.Context, in *listRequest) (*listing, error) {
@@ -118,12 +123,17 @@ func (f *filesystem) walk(ctx context.Context, dir string, depth uint32, into *l
 		return err
 	}
 	for _, e := range entries {
-		if len(into.Entries) == maxEntries || into.text > maxListedText {
-			return reply.Refuse(http.StatusTooManyRequests, "the listing is over %d entries or %s; ask for less depth", maxEntries, termtext.Size(maxListedText))
+		if err := into.grow(1, len(dir)+len(e.Name)+len(e.Target)); err != nil {
+			return err
 		}
+	}
+	for _, e := range entries {
 		name := path.Join(dir, e.Name)
 		described := f.describe(ctx, name, &e)
-		into.Entries, into.text = append(into.Entries, described), into.text+len(name)+len(e.Target)+sizeOf(described.Metadata)
+		if err := into.grow(0, sizeOf(described.Metadata)); err != nil {
+			return err
+		}
+		into.Entries = append(into.Entries, described)
 		if depth > 1 && e.Mode.IsDir() {
 			if err := f.walk(ctx, name, depth-1, into); err != nil && !errors.Is(err, fs.ErrNotExist) { // it may just have been removed
 				return err

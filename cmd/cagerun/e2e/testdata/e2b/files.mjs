@@ -64,7 +64,10 @@ describe('files', () => {
     const make = `import os\nos.makedirs('long/few')\nos.symlink('x' * 4000, 'long/few/0')\nfor i in range(9000): os.link('long/few/0', f'long/{i}', follow_symlinks=False)`;
     await s.box.commands.run('python3 -c "$MAKE"', { envs: { MAKE: make } });
     assert.equal((await s.box.files.list('long/few')).length, 1);
-    await assert.rejects(s.box.files.list('long'), /listing is over/);
+    // The cage's side stops reading such a folder. Two that fit alone are the server's to add up.
+    await assert.rejects(s.box.files.list('long'), /listing is over 32 MiB of names/);
+    await s.box.commands.run('cd long; mv [1-4]??? few');
+    await assert.rejects(s.box.files.list('long', { depth: 2 }), /ask for less depth/);
     await s.box.files.remove('long');
   });
 
