@@ -72,11 +72,14 @@ func (r *run) plan() (*plan.Plan, *wire.Program, error) {
 	for _, warning := range plan.Warnings {
 		r.Warn(warning)
 	}
-	err = plan.WithholdSecrets(func(dir string) ([]string, []string, error) {
+	unsearched, err := plan.WithholdSecrets(func(dir string) ([]string, []string, error) {
 		return scan.SecretFiles(dir, r.StateDir, pol.AllowRead)
 	})
 	if err != nil {
 		return nil, nil, err
+	}
+	for _, dir := range unsearched {
+		r.Warn(scan.Unsearched(dir))
 	}
 	found := plan.Program(r.Command[0], program.Env)
 	program.Path = execPath(r.Command[0], found)

@@ -102,7 +102,8 @@ func (p *Plan) hideSecrets(dir string) []os.DirEntry {
 // WithholdSecrets treats the folders that may be other projects as the workspace
 // is treated: those that are granted to be read, and those on a search path of
 // modules. find lists a folder's secret files, and its settings with credentials.
-func (p *Plan) WithholdSecrets(find func(dir string) (secrets, credentials []string, err error)) error {
+// It gives the folders that it has hidden whole.
+func (p *Plan) WithholdSecrets(find func(dir string) (secrets, credentials []string, err error)) (folders []string, _ error) {
 	l := p.Layout
 	for _, dir := range p.projects {
 		// Granting a store, or a part of a staged tree, is asking for the secrets in it.
@@ -113,19 +114,26 @@ func (p *Plan) WithholdSecrets(find func(dir string) (secrets, credentials []str
 		}
 		secrets, credentials, err := find(dir)
 		if err != nil {
-			return fmt.Errorf("search %q for secret files: %w", dir, err)
+			return nil, fmt.Errorf("search %q for secret files: %w", dir, err)
 		}
 		elsewhere := func(path string) bool {
 			_, over, _ := p.mountOver(path)
 			return over.Kind != Granted && over.Kind != ReadOnly || !p.mayShow(path)
 		}
 		for _, path := range slices.DeleteFunc(secrets, elsewhere) {
-			p.entries[path] = Entry{Kind: Cover}
-			l.Hide(path)
+			switch {
+			case !p.host.lstat(path).mode.IsDir():
+				p.entries[path] = Entry{Kind: Cover}
+				l.Hide(path)
+			case len(p.below(path)) > 0: // nothing can be mounted in a cover
+				p.entries[path], folders = Entry{Kind: Hole, Dir: true}, append(folders, path)
+			default:
+				p.entries[path], folders = Entry{Kind: Cover, Dir: true}, append(folders, path)
+			}
 		}
 		for _, path := range slices.DeleteFunc(credentials, elsewhere) {
 			p.scrub(path, secret.ScrubCredentials)
 		}
 	}
-	return nil
+	return folders, nil
 }

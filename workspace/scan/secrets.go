@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -14,10 +15,10 @@ import (
 	"cagerun/workspace/git"
 )
 
-// SecretFiles lists the untracked secret files below a directory, and the
-// configuration files there that hold credentials. It leaves out those in granted.
+// SecretFiles lists the untracked secret files below a directory with the folders that cannot be searched
+// for them, and the configuration files there that hold credentials. It leaves out those in granted.
 func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials []string, err error) {
-	found, err := Tree(dir, stateDir, nil, nolinks.Owner{})
+	found, err := Tree(dir, stateDir, nil, nolinks.Owner{UID: os.Geteuid(), GID: os.Getegid()})
 	guards := SecretsIn(dir, &found, granted)
 	for _, path := range slices.Sorted(maps.Keys(guards)) {
 		switch guards[path] {
@@ -31,6 +32,11 @@ func SecretFiles(dir, stateDir string, granted []string) (secrets, credentials [
 	for _, repo := range Repositories(dir, found.Worktrees) {
 		loose, _ := StoredCopies(repo, stateDir, secrets)
 		secrets = append(secrets, loose...)
+	}
+	for _, folder := range found.Foreign {
+		if unsearchable(folder) && !fspath.WithinAny(folder, ownGrants(dir, granted)) {
+			secrets = append(secrets, folder)
+		}
 	}
 	return secrets, credentials, err
 }

@@ -60,7 +60,7 @@ func (s *Surveyor) Survey(t *change.Tree) error {
 	for _, dir := range t.Foreign {
 		if unsearchable(dir) && !s.granted(t, dir) {
 			cover(change.GuardClosed, dir)
-			s.Warn("warning: " + termtext.Quote(dir) + " cannot be listed, so it cannot be searched for secret files, and is hidden; show it with --allow-read")
+			s.Warn(Unsearched(dir))
 		}
 	}
 	// An idmapped mount maps one owner, and what belongs to others cannot be changed through it.
@@ -84,6 +84,11 @@ func (s *Surveyor) Survey(t *change.Tree) error {
 func unsearchable(dir string) bool {
 	may := func(mode uint32) bool { return unix.Faccessat(unix.AT_FDCWD, dir, mode, unix.AT_EACCESS) == nil }
 	return !may(unix.R_OK|unix.X_OK) && (may(unix.X_OK) || int(nolinks.Lstat(dir).UID) == os.Geteuid())
+}
+
+// Unsearched is the warning that such a folder is hidden.
+func Unsearched(dir string) string {
+	return "warning: " + termtext.Quote(dir) + " cannot be listed, so it cannot be searched for secret files, and is hidden; show it with --allow-read"
 }
 
 // granted reports whether --allow-read names a path. A grant of its whole tree does not.

@@ -143,6 +143,24 @@ func TestSecretFileStaysHiddenInGitsObjects(t *testing.T) {
 	})
 }
 
+func TestGrantedFolderHidesWhatCannotBeSearched(t *testing.T) {
+	each(t, bothWitnesses, func(t *testing.T, h *host) {
+		h.needPrivilege()
+		other := h.mkdir("~/other")
+		h.writeMode(other+"/theirs/.env", "KEY="+canary+"\n", 0o644)
+		h.write(other+"/theirs/plain", "plain\n")
+		h.write(other+"/open/plain", "open\n")
+		check(t, errors.Join(os.Chown(other+"/theirs", 4242, 4242), os.Chmod(other+"/theirs", 0o711)))
+		h.native("cat", other+"/theirs/.env").stdoutHas(canary)
+		h.sh("cat ~/other/theirs/.env", "--allow-read", other).lacks(canary).stderrHas("theirs cannot be listed")
+		h.sh("grep -rhs . ~/other || true", "--allow-read", other).passed().prints("open\n")
+		h.sh("cat ~/other/theirs/.env", "--allow-read", other, "--allow-read", other+"/theirs/plain").lacks(canary)
+		for _, grant := range []string{"/theirs", "/theirs/plain"} {
+			h.sh("cat ~/other/theirs/plain", "--allow-read", other, "--allow-read", other+grant).passed().prints("plain\n")
+		}
+	})
+}
+
 func TestFolderThatCannotBeSearchedForSecretsIsHidden(t *testing.T) {
 	bothModes(t, oneUser, func(t *testing.T, h *host, flags ...string) {
 		h.needPrivilege()
