@@ -21,6 +21,7 @@ import (
 	"cagerun/internal/yamlfile"
 	"cagerun/policy"
 	"cagerun/policy/access"
+	"cagerun/policy/protect"
 	"cagerun/rootfs/image"
 	"cagerun/rootfs/plan"
 	"cagerun/runtime"
@@ -29,8 +30,8 @@ import (
 
 // FileName is the project's own file. One called OtherFileName is read the same way.
 const (
-	FileName      = "cagerun.yaml"
-	OtherFileName = "enclv.yaml"
+	FileName      = protect.RunFile
+	OtherFileName = protect.OtherRunFile
 )
 
 // A Session is the user's side of running a project.

@@ -10,21 +10,10 @@ import (
 	"slices"
 
 	"cagerun/internal/statedir"
+	"cagerun/internal/trust"
 	"cagerun/rootfs/image"
 	"cagerun/runtime/limits"
 )
-
-// A trust records the one content of a project's file that the user has accepted.
-// It does not hold for the same file in another project, which would run other code.
-type trust struct {
-	Version int    `json:"version"`
-	Project string `json:"project"`
-	SHA256  string `json:"sha256"`
-	// Images are the repositories that its Dockerfile may pull from, with the user's login.
-	Images []string `json:"images,omitempty"`
-}
-
-const trustVersion = 1
 
 func (p *Project) trustPath() string {
 	return filepath.Join(p.StateDir, statedir.Trust, image.Key(p.Origin)+".json")
@@ -32,11 +21,11 @@ func (p *Project) trustPath() string {
 
 func (p *Project) sum() string { return fmt.Sprintf("%x", sha256.Sum256(p.content)) }
 
-// kept gives the project's trust record. If that is damaged, or a newer cagerun wrote it, nothing is accepted.
-func (p *Project) kept() trust {
-	t, err := statedir.ReadJSON[trust](p.trustPath())
-	if err != nil || t.Version != trustVersion || t.Project != p.Origin {
-		return trust{Version: trustVersion, Project: p.Origin}
+// kept gives the project's trust record. Without one, nothing is accepted.
+func (p *Project) kept() trust.Record {
+	t, ok := trust.Read(p.trustPath())
+	if !ok || t.Project != p.Origin {
+		return trust.Record{Version: trust.Version, Project: p.Origin}
 	}
 	return t
 }
@@ -75,7 +64,7 @@ func (p *Project) TrustImages(refs ...string) (repositories []string, _ error) {
 	return repositories, p.keep(t)
 }
 
-func (p *Project) keep(t trust) error {
+func (p *Project) keep(t trust.Record) error {
 	if err := os.MkdirAll(filepath.Dir(p.trustPath()), 0o700); err != nil {
 		return err
 	}

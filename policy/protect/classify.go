@@ -45,6 +45,7 @@ type Classifier struct {
 	live      bool     // no change can wait
 	scopes    [][]Glob // a path must lie in every one
 	overrides []string
+	trusted   []string // the run files of subfolders that the user has accepted
 	// withoutSecrets leaves out the rule on the names of .env files.
 	withoutSecrets bool
 }
@@ -99,6 +100,14 @@ func (c *Classifier) WithoutSecrets() *Classifier {
 	return &rest
 }
 
+// Trusting gives the same rules for a tree in which the user has accepted the run file of a subfolder.
+// Without that file, or with another beside it, the folder's commands would lose what it denies them.
+func (c *Classifier) Trusting(dir string) *Classifier {
+	more := *c
+	more.trusted = append(slices.Clip(c.trusted), path.Join(dir, RunFile), path.Join(dir, OtherRunFile))
+	return &more
+}
+
 // Scoped reports whether changes are confined by allow_only or --allow-only.
 func (c *Classifier) Scoped() bool { return len(c.scopes) > 0 }
 
@@ -115,6 +124,9 @@ func (c *Classifier) Classify(name string, kind PathKind, ignored func() bool) C
 }
 
 func (c *Classifier) classify(name string, kind PathKind, ignored func() bool) Class {
+	if touches(name, kind, c.trusted) {
+		return Class{Rule: policy.CageConfig, Revert: true}
+	}
 	if rule := c.floorRule(name, kind); rule != "" {
 		return Class{Rule: rule, Revert: true}
 	}

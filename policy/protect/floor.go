@@ -21,9 +21,15 @@ const (
 	Link
 )
 
+// The two names of the file that says how to run a project.
+const (
+	RunFile      = "cagerun.yaml"
+	OtherRunFile = "enclv.yaml"
+)
+
 // The built-in rules as tables. Each item covers what lies below it.
 var (
-	cageFiles = []string{ProjectFile, "cagerun.yaml", "enclv.yaml"}
+	cageFiles = []string{ProjectFile, RunFile, OtherRunFile}
 	// A copy of cagerun's own action runs outside the cage, in the job's next step.
 	ciFiles = []string{".github/workflows", ".github/actions/cagerun", ".gitlab-ci.yml", ".circleci", "azure-pipelines.yml"}
 	// toolFiles count at any depth: a tool obeys them wherever it is started.
@@ -45,11 +51,10 @@ var (
 
 // floorRule names the built-in rule that reverts a path, if one does.
 func (c *Classifier) floorRule(name string, kind PathKind) policy.Rule {
-	rooted := func(item string) bool { return fspath.Within(name, item) || kind == Link && fspath.Within(item, name) }
 	switch {
-	case slices.ContainsFunc(cageFiles, rooted):
+	case touches(name, kind, cageFiles):
 		return policy.CageConfig
-	case slices.ContainsFunc(ciFiles, rooted):
+	case touches(name, kind, ciFiles):
 		return policy.CIConfig
 	case name[0] != '.' && !strings.Contains(name, "/."):
 		return "" // all the rest have a segment that starts with a dot
@@ -72,6 +77,11 @@ func (c *Classifier) floorRule(name string, kind PathKind) policy.Rule {
 		return policy.ToolConfig
 	}
 	return ""
+}
+
+// touches reports whether a path lies in one of items, or is a link on the way to one.
+func touches(name string, kind PathKind, items []string) bool {
+	return slices.ContainsFunc(items, func(item string) bool { return fspath.Within(name, item) || kind == Link && fspath.Within(item, name) })
 }
 
 // hasSegments reports whether part occurs in name as whole segments.

@@ -13,6 +13,7 @@ import (
 	"cagerun/internal/gitconfig"
 	"cagerun/internal/nolinks"
 	"cagerun/internal/termtext"
+	"cagerun/internal/trust"
 	"cagerun/internal/yamlfile"
 	"cagerun/policy"
 	"cagerun/policy/protect"
@@ -44,6 +45,8 @@ type Rules struct {
 	// Overrides are the absolute paths that Override has accepted.
 	Overrides  []string
 	classifier *protect.Classifier
+	// trusting has the rules of each tree that holds an accepted run file, by the tree's path.
+	trusting map[string]*protect.Classifier
 	// readable are the paths of --allow-read.
 	readable []string
 }
@@ -55,11 +58,27 @@ func (r *Rules) Compile(p *policy.Policy) error {
 	if err == nil {
 		r.classifier, err = protect.NewClassifier(project, p)
 	}
+	if err == nil && r.StateDir != "" && len(r.Trees) > 0 {
+		r.protectTrusted()
+	}
 	return err
+}
+
+func (r *Rules) protectTrusted() {
+	r.trusting = map[string]*protect.Classifier{}
+	for _, dir := range trust.Folders(r.StateDir) {
+		// A record outlives its file.
+		if t := r.Trees.Of(dir); t != nil && (nolinks.Lstat(dir+"/"+protect.RunFile).Exists() || nolinks.Lstat(dir+"/"+protect.OtherRunFile).Exists()) {
+			r.trusting[t.Path] = r.Of(t).Trusting(t.RuleName(dir))
+		}
+	}
 }
 
 // Of gives the rules on names in a tree: outside the project, only the built-in ones.
 func (r *Rules) Of(t *change.Tree) *protect.Classifier {
+	if rules := r.trusting[t.Path]; rules != nil {
+		return rules
+	}
 	if t.Role == change.RoleProject {
 		return r.classifier
 	}
@@ -128,7 +147,7 @@ func isStoredAs(repo *git.Repo, text []byte, blob git.ID) bool {
 func (r *Rules) Protects(path string) policy.Rule {
 	rules, name := &protect.Classifier{}, path[1:]
 	if t := r.Trees.Of(path); t != nil && t.Role == change.RoleProject {
-		rules, name = r.classifier, t.RuleName(path)
+		rules, name = r.Of(t), t.RuleName(path)
 	}
 	if class := rules.Classify(name, protect.File, always); class.Revert {
 		return class.Rule

@@ -1,6 +1,10 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"cagerun/policy"
+)
 
 func TestACageCannotShedTheSettingsOfATrustedCommand(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
@@ -18,6 +22,30 @@ func TestACageCannotShedTheSettingsOfATrustedCommand(t *testing.T) {
 		h.cage("--", "cat", private).status(2).stderrHas("reached through a link").lacks(canary)
 		h.sh("rm ../data").passed()
 		h.cage("--", "cat", "../README.md").passed()
+	})
+}
+
+func TestACageCannotRemoveTheTrustedFileOfASubfolder(t *testing.T) {
+	bothModes(t, oneUser, func(_ *testing.T, h *host, flags ...string) {
+		const settings = "commands:\n  - match: cat\n    deny-read: [customers.csv]\n"
+		for _, dir := range []string{"apps/web", "~/other/api", "untrusted", "gone"} {
+			h.write(dir+"/enclv.yaml", settings)
+			if dir != "untrusted" {
+				h.cagerun("trust", h.path(dir)).status(0)
+			}
+		}
+		h.must("rm", "gone/enclv.yaml")
+		h.sh("rm -r untrusted; touch gone/cagerun.yaml apps/cagerun.yaml apps/web/page", flags...).passed()
+		for _, script := range []string{
+			"rm apps/web/enclv.yaml", "echo >>apps/web/enclv.yaml", "touch apps/web/cagerun.yaml", "rm -r apps; ln -s gone apps", "rm ~/other/api/enclv.yaml", "mv apps moved",
+		} {
+			h.sh(script, append(flags, "--allow-write", h.path("~/other"))...).blocked(policy.CageConfig)
+			h.wantFile("apps/web/enclv.yaml", settings)
+			h.wantFile("~/other/api/enclv.yaml", settings)
+			h.wantAbsent("apps/web/cagerun.yaml")
+		}
+		h.cagerun("trust", "--revoke", "apps/web").status(0)
+		h.sh("rm apps/web/enclv.yaml", flags...).passed()
 	})
 }
 
