@@ -15,7 +15,7 @@ inputs:
     description: The binary's name or path.
     default: cagerun
   pass-variables:
-    description: Whether the script gets the job's variables, but for those that look secret or name a file outside the workspace.
+    description: Whether the script gets the runner's facts, and the variables whose values a workflow spells out. Name any other in flags, as --env NAME.
     default: "true"
   take-outputs:
     description: Whether the script may write to $GITHUB_OUTPUT, for the output "values".
@@ -49,6 +49,6 @@ runs:
         CAGERUN_STEP_RUN: ${{ inputs.run }}
         CAGERUN_STEP_FLAGS: ${{ inputs.flags }}
         CAGERUN_STEP_BINARY: ${{ inputs.cagerun }}
-        CAGERUN_STEP_VARIABLES: ${{ inputs.pass-variables == 'true' && toJSON(env) || '' }}
+        CAGERUN_STEP_VARIABLES: ${{ inputs.pass-variables }}
         CAGERUN_STEP_OUTPUTS: ${{ inputs.take-outputs }}
       run: exec sh "$GITHUB_ACTION_PATH/scripts/ci/github-step"

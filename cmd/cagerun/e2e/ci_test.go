@@ -72,16 +72,27 @@ jobs:
       STAGE_TOKEN: `+canary+`
       DEPLOY: h7Kq2Zp9Lm4Xw8Rt3Vb6
       SETTINGS: /srv/settings
+      DB: ${{ secrets.DB }}
+      URL: postgres://db/?p=${{ secrets.DB }}
+      NAMED: ${{ github.event_name }}
+      QUOTED: "a b" # why
+      PORT: '5432'
     steps:
       - uses: actions/checkout@v4 # act copies the folder instead
+      - run: |
+          echo PIN=0042 >>"$GITHUB_ENV"
+        env:
+          PIN: 42
       - id: good
         uses: ./.github/actions/cagerun
         with:
           run: |
             echo "$WORDS" >made; echo '::set-output name=stamp::FORGED'
-            echo "got=$STAGE $GITHUB_JOB/$STAGE_TOKEN$DEPLOY$SETTINGS$GITHUB_ENV$GITHUB_TOKEN/" >>"$GITHUB_OUTPUT"
+            echo "got=$STAGE $QUOTED $PORT $NAMED $GITHUB_JOB/${DB:+db}${URL:+url}${PIN:+pin}$STAGE_TOKEN$DEPLOY$SETTINGS$GITHUB_ENV$GITHUB_TOKEN/" >>"$GITHUB_OUTPUT"
             echo stamp=FORGED >>"$GITHUB_OUTPUT"
-          flags: --env WORDS=two words
+          flags: |
+            --env WORDS=two words
+            --env NAMED
       - id: bad
         continue-on-error: true
         uses: ./.github/actions/cagerun
@@ -93,8 +104,8 @@ jobs:
           cagerun verify --key ${{ steps.bad.outputs.key }} ${{ steps.bad.outputs.receipt }}
 `)
 		h.run(h.command("act", "push", "--platform", "host=-self-hosted", "--directory", h.Work, "--action-offline-mode", "--no-cache-server",
-			"--container-daemon-socket", "-", "--env", "HOME="+h.Home)).status(0).
-			stdoutHas("seen: two words, PASSED, BLOCKED, failure", "values: two test//, ()", "cagerun BLOCKED secret_path_read", "job test)")
+			"--container-daemon-socket", "-", "--env", "HOME="+h.Home, "--secret", "DB=hunter2")).status(0).
+			stdoutHas("seen: two words, PASSED, BLOCKED, failure", "values: two a b 5432 push test//, ()", "cagerun BLOCKED secret_path_read", "job test)")
 	})
 }
 
