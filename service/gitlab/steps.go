@@ -10,6 +10,8 @@ const (
 	afterScript = "after_script"
 	// lenient has the runner ignore the failure of after_script, unless it is false.
 	lenient = "AFTER_SCRIPT_IGNORE_ERRORS"
+	// status tells after_script how the scripts before it ended.
+	status = "CI_JOB_STATUS"
 )
 
 // A step is one of the job's own scripts.
@@ -40,8 +42,10 @@ func (j *Job) Decides(name string, failed bool) bool {
 		return true
 	case strings.HasPrefix(name, "archive_cache"):
 		return !anyDue(j.response.Artifacts, strings.HasSuffix(name, "_on_failure"))
+	case name == afterScript && slices.ContainsFunc(j.response.Variables, func(v variable) bool { return v.Key == status }):
+		return !j.uploads(true) || !j.uploads(false) // the job's own variable hides the runner's
 	case name == afterScript:
-		return !j.uploads(failed || j.environ.First(jobsOwn+"CI_JOB_STATUS") != "success")
+		return !j.uploads(failed || j.environ.First(jobsOwn+status) != "success")
 	case name == "build_script": // the older name
 		name = "step_script"
 	}

@@ -28,9 +28,9 @@ func TestOnlyTheLastCountedStepDecides(t *testing.T) {
 		{script, always, usual, "build_script! archive_cache_on_failure"},
 		{script, always, usual, "build_script archive_cache! upload_artifacts_on_success"},
 	} {
-		calls, status := strings.Fields("prepare_script get_sources restore_cache download_artifacts "+c.calls), "success"
+		calls, outcome := strings.Fields("prepare_script get_sources restore_cache download_artifacts "+c.calls), "success"
 		for i, call := range calls {
-			j, err := described(t, fmt.Sprintf(`{"id": 1, "steps": [%s], "cache": [%s], "artifacts": [%s]}`, c.steps, c.caches, c.artifacts), "CUSTOM_ENV_CI_JOB_STATUS="+status)
+			j, err := described(t, fmt.Sprintf(`{"id": 1, "steps": [%s], "cache": [%s], "artifacts": [%s]}`, c.steps, c.caches, c.artifacts), "CUSTOM_ENV_CI_JOB_STATUS="+outcome)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -39,8 +39,16 @@ func TestOnlyTheLastCountedStepDecides(t *testing.T) {
 				t.Errorf("%+v: %s decides: %t", c, name, got)
 			}
 			if failed {
-				status = "failed"
+				outcome = "failed"
 			}
 		}
+	}
+}
+
+func TestAJobCannotPutOffItsVerdictWithAFalseStatus(t *testing.T) {
+	j, err := described(t, `{"id": 1, "variables": [{"key": "CI_JOB_STATUS", "value": "failed"}], "artifacts": [{"paths": ["a"], "when": "on_failure"}]}`,
+		"CUSTOM_ENV_CI_JOB_STATUS=failed")
+	if err != nil || !j.Decides("after_script", false) {
+		t.Errorf("the verdict waits for an upload that the runner would skip; %v", err)
 	}
 }

@@ -131,6 +131,20 @@ func TestGitLabRunsAWholeJob(t *testing.T) {
 	})
 }
 
+// These are the usual first lines of a job that publishes or deploys.
+func TestGitLabJobMayKeepItsOwnLoginsInItsHome(t *testing.T) {
+	each(t, everyone, func(_ *testing.T, h *host) {
+		h.need("git")
+		j := h.gitlabJob(1, 3, false)
+		j.stage("prepare").status(0)
+		j.step("build_script", `git config --global user.name Job; git config --global user.name
+for file in .ssh/id_ed25519 .ssh/known_hosts .npmrc .netrc .docker/config.json .aws/credentials .m2/settings.xml .kube/config builds/app/.env; do
+	mkdir -p ~/"$(dirname $file)"; echo own >>~/$file; chmod 600 ~/$file; test "$(cat ~/$file)" = own
+done`).status(0).prints("Job\n")
+		j.step("upload_artifacts_on_success", "true").status(0).stderrHas("PASSED")
+	})
+}
+
 // The runner's uploader, which runs in the cage, looks for certificates beside the runner's token.
 func TestGitLabUploaderMayLookBesideTheToken(t *testing.T) {
 	each(t, everyone, func(t *testing.T, h *host) {
@@ -247,22 +261,32 @@ ACT_DISABLE_VERSION_CHECK=1 ./act push --platform host=-self-hosted --directory 
 		h.prependPath(filepath.Dir(h.Binary))
 		h.Env = append(h.Env, "CREDENTIALS_DIRECTORY="+filepath.Dir(token), "RUNNER_DIR="+h.path("~/tools"))
 		recipe := h.write("~/github-runner", source(t, "examples/ci/github-runner"))
-		job := func(dependency string) *result {
+		begin := func(dependency string) *process {
 			w.web.HandleFunc("POST /api/"+dependency+"/generate-jitconfig", func(out http.ResponseWriter, r *http.Request) {
 				if r.Header.Get("Authorization") == "Bearer "+canary {
-					fmt.Fprintf(out, `{"encoded_jit_config": %q}`, dependency)
+					fmt.Fprintf(out, `{"runner": {"id": 23}, "encoded_jit_config": %q}`, dependency)
 				}
 			})
 			h.setenv("RUNNERS_URL", "http://api.example.test/api/"+dependency)
-			return h.run(h.command("sh", recipe))
+			return h.start(h.command("sh", recipe))
 		}
+		job := func(dependency string) *result { return begin(dependency).wait() }
 		job("thief").status(3).stderrHas("BLOCKED", token)
 		job("caller").status(3).stderrHas("BLOCKED", "other.example.test")
 		w.neverSaw("other.example.test", "/artifacts")
-		if n := strings.Count(w.arrivals.String(), canary); n != 2 {
-			t.Errorf("the token arrived %d times, and two runners were registered", n)
+		if n := strings.Count(w.arrivals.String(), canary); n != 4 {
+			t.Errorf("the token arrived %d times, and two runners were registered and removed", n)
 		}
 		job("honest").status(0).stderrHas("PASSED")
 		w.saw("/artifacts", "dependency-works")
+
+		h.write("~/tools/run.sh", "#!/bin/sh\ngrep SigIgn /proc/self/status; exec sleep 600\n")
+		idle := begin("idle")
+		idle.expect("SigIgn:\t0000000000000000")
+		idle.signal(unix.SIGTERM)
+		idle.wait().status(0).stderrHas("PASSED")
+		h.setenv("PROFILE", "default")
+		job("loose").status(2).stderrHas("must extend ci-job").lacks("SigIgn")
+		w.saw("DELETE api.example.test/api/idle/23", "DELETE api.example.test/api/loose/23")
 	})
 }
