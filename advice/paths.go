@@ -12,6 +12,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/osfile"
 	"cagerun/policy/access"
 )
 
@@ -35,11 +36,6 @@ func inStore(path string, stores []access.Store) bool {
 	return slices.ContainsFunc(stores, func(s access.Store) bool { return fspath.Within(path, s.Path) })
 }
 
-func onHost(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 // steady gives the path to grant so that the next run, with other temporary names, is covered
 // too; "" if only a shared folder would do. A write needs the first folder that the host lacks.
 func (m *Mender) steady(path string, writes bool) string {
@@ -54,10 +50,10 @@ func (m *Mender) steady(path string, writes bool) string {
 			return ""
 		}
 	}
-	for dir := filepath.Dir(path); writes && !m.shared(dir) && !onHost(dir); dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(path); writes && !m.shared(dir) && !osfile.HasEntry(dir); dir = filepath.Dir(dir) {
 		path = dir
 	}
-	if dir := filepath.Dir(path); writes && !onHost(path) && fspath.WithinAny(dir, m.Shown) {
+	if dir := filepath.Dir(path); writes && !osfile.HasEntry(path) && fspath.WithinAny(dir, m.Shown) {
 		return dir
 	}
 	return path
@@ -91,7 +87,7 @@ func programsBeside(dir string) string {
 
 // randomPart gives path up to its first element that the host lacks and that looks made up for one run; "" if none does.
 func (m *Mender) randomPart(path string) (part string) {
-	for ; filepath.IsAbs(path) && !m.shared(path) && !onHost(path); path = filepath.Dir(path) {
+	for ; filepath.IsAbs(path) && !m.shared(path) && !osfile.HasEntry(path); path = filepath.Dir(path) {
 		if looksRandom(filepath.Base(path)) {
 			part = path
 		}
@@ -166,7 +162,7 @@ func (m *Mender) grantable(path string, writes bool) bool {
 		return false
 	}
 	existing := resolved
-	for !onHost(existing) {
+	for !osfile.HasEntry(existing) {
 		existing = filepath.Dir(existing)
 	}
 	info, err := os.Stat(existing)

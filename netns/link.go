@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"cagerun/internal/osfile"
 	"cagerun/internal/thread"
 
 	"github.com/vishvananda/netlink"
@@ -94,16 +95,10 @@ func (l *Link) Close() {
 		l.queues.filter.Close()
 	}
 	if len(l.netfilter) > 0 {
-		go closeAll(l.netfilter)
+		go osfile.CloseAll(l.netfilter...)
 	}
-	closeAll(l.owned)
+	osfile.CloseAll(l.owned...)
 	l.owned, l.netfilter, l.queues.filter = nil, nil, nil
-}
-
-func closeAll(sockets []io.Closer) {
-	for _, socket := range sockets {
-		_ = socket.Close() // nothing was written that could be lost
-	}
 }
 
 func enter(ns *os.File) error {

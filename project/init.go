@@ -1,12 +1,11 @@
 package project
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
 
 	"go.yaml.in/yaml/v3"
 
+	"cagerun/internal/osfile"
 	"cagerun/policy"
 )
 
@@ -43,10 +42,8 @@ func (p *Project) Init(named string) (path string, kind Kind, err error) {
 	if line == "" {
 		text = append(text, "# cmd: ./start.sh\n"...)
 	}
-	file, err := p.root.OpenFile(FileName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
+	if err := osfile.WriteNew(p.root.OpenFile, FileName, append(text, examples...), 0o666); err != nil {
 		return "", kind, &policy.UsageError{Err: err}
 	}
-	_, err = file.Write(append(text, examples...))
-	return filepath.Join(p.Dir, FileName), kind, errors.Join(err, file.Close())
+	return filepath.Join(p.Dir, FileName), kind, nil
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"cagerun/internal/osfile"
 )
 
 // The files of a log.
@@ -37,9 +39,12 @@ func create(dir string) error {
 	key := generateKey()
 	first := firstHead(key)
 	// These alone are synced: a key lost in a power cut would void every receipt.
+	synced := func(name string, flag int, mode fs.FileMode) (*os.File, error) {
+		return os.OpenFile(filepath.Join(draft, name), flag|os.O_SYNC, mode)
+	}
 	if err := errors.Join(
-		writeSynced(filepath.Join(draft, keyFile), []byte(key.text)),
-		writeSynced(filepath.Join(draft, headFile), first.encode(headHeader, key)),
+		osfile.WriteNew(synced, keyFile, []byte(key.text), 0o600),
+		osfile.WriteNew(synced, headFile, first.encode(headHeader, key), 0o600),
 	); err != nil {
 		return err
 	}
@@ -48,15 +53,6 @@ func create(dir string) error {
 		return fmt.Errorf("create %q: %w", dir, err)
 	}
 	return nil
-}
-
-func writeSynced(path string, data []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_SYNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	return errors.Join(err, f.Close())
 }
 
 // A store is the files of a log during one operation. They are opened each
@@ -151,9 +147,7 @@ func (s *store) unlock() {
 
 func (s *store) close() {
 	s.log.close()
-	for _, f := range []*os.File{s.index, s.heads} {
-		_ = f.Close() // nil is harmless, and writes have reported their own errors
-	}
+	osfile.CloseAll(s.index, s.heads) // writes have reported their own errors
 	s.unlock()
 }
 

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/internal/assembly"
+	"cagerun/internal/osfile"
 	"cagerun/policy/access"
 	"cagerun/rootfs/plan"
 	"cagerun/rootfs/tripwire"
@@ -99,7 +100,7 @@ func Build(p *plan.Plan, o Options) (*Root, error) {
 	}
 	b.attach("/dev/pts", b.root.PTS, false)
 	b.bind("/proc", "/proc")
-	if onHost("/proc/keys") { // it names the keys in the user's keyrings
+	if osfile.HasEntry("/proc/keys") { // it names the keys in the user's keyrings
 		b.bind("/proc/keys", NewRoot+"/dev/null")
 	}
 	return &b.root, nil
@@ -172,7 +173,7 @@ func (b *builder) place(path string, e plan.Entry) error {
 		if err := b.create(where, e); err != nil || !e.Kind.Mounted() {
 			return err
 		}
-	case e.Kind == plan.File && !onHost(path):
+	case e.Kind == plan.File && !osfile.HasEntry(path):
 		return nil // there is no mount point, and the host has no such file either
 	}
 	return b.mount(path, e)
@@ -189,23 +190,21 @@ func (b *builder) create(where string, e plan.Entry) error {
 	case e.Kind == plan.Link:
 		err = os.Symlink(string(e.Data), where)
 	case e.Decoy != nil:
-		err = cmp.Or(writeNew(where, e.Decoy.Text, 0o600), os.Chtimes(where, e.Decoy.Modified, e.Decoy.Modified))
+		err = cmp.Or(osfile.WriteNew(openUnpolled, where, e.Decoy.Text, 0o600), os.Chtimes(where, e.Decoy.Modified, e.Decoy.Modified))
 	default:
-		err = writeNew(where, e.Data, cmp.Or(e.Mode, 0o600))
+		err = osfile.WriteNew(openUnpolled, where, e.Data, cmp.Or(e.Mode, 0o600))
 	}
 	return cmp.Or(err, b.own(where))
 }
 
-func writeNew(path string, data []byte, mode fs.FileMode) error {
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, uint32(mode))
+// openUnpolled is os.OpenFile without Go's poller, whose descriptor is not in the
+// table of the thread that assembles the root.
+func openUnpolled(path string, flag int, mode fs.FileMode) (*os.File, error) {
+	fd, err := unix.Open(path, flag|unix.O_CLOEXEC, uint32(mode))
 	if err != nil {
-		return &os.PathError{Op: "create", Path: path, Err: err}
+		return nil, &os.PathError{Op: "create", Path: path, Err: err}
 	}
-	f := os.NewFile(uintptr(fd), path)
-	if len(data) > 0 {
-		_, err = f.Write(data)
-	}
-	return errors.Join(err, f.Close())
+	return os.NewFile(uintptr(fd), path), nil
 }
 
 func (b *builder) mkdir(where string, mode fs.FileMode) error {
@@ -359,8 +358,6 @@ func Files(path string) (*os.Root, error) {
 	defer root.Close()
 	return root.OpenRoot(path[1:])
 }
-
-func onHost(path string) bool { return unix.Lstat(path, new(unix.Stat_t)) == nil }
 
 // Thrown gives the place where the supervisor finds a path of the throwaway root.
 func Thrown(path string) string { return upper + path }

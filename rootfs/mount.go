@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"cagerun/internal/osfile"
 	"cagerun/internal/procfs"
 
 	"golang.org/x/sys/unix"
@@ -45,11 +46,7 @@ const overlayOptions = "userxattr,index=off,"
 // Layers are named by descriptor, so no character of a path needs escaping.
 func mountOverlay(target string, lower []string, upper, work string) error {
 	var opened []int
-	defer func() {
-		for _, fd := range opened {
-			_ = unix.Close(fd)
-		}
-	}()
+	defer func() { osfile.CloseDescriptors(opened...) }()
 	layers, options := lower, overlayOptions+"lowerdir="
 	if upper != "" {
 		// Staged changes are synced when they are applied, so fsync here would be waste.

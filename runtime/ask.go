@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"cagerun/internal/osfile"
 	"cagerun/internal/statedir"
 	"cagerun/secret"
 	"cagerun/secret/grant"
@@ -51,13 +52,13 @@ func (r *run) asker(secrets *grant.Set) func(ctx context.Context, host, process 
 			return false
 		}
 		r.Warn("the command wants to reach " + host + "; to answer, run 'cagerun ask' in another terminal")
-		for present(file(askedDir)) && ctx.Err() == nil {
+		for osfile.Exists(file(askedDir)) && ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
 			case <-time.After(answerInterval):
 			}
 		}
-		return present(file(allowedDir))
+		return osfile.Exists(file(allowedDir))
 	}
 }
 

@@ -181,7 +181,7 @@ func (f *forger) address(address string) string {
 	if !ok && f.withoutReferences(port) != ":" {
 		host, port = address, ""
 	}
-	if f.withoutReferences(host) == "" || isLoopback(host) {
+	if f.withoutReferences(host) == "" || isPlainLoopback(host) {
 		return host + port
 	}
 	return f.once("://"+host, func() string { return f.random(smallLetters, markLength) + DecoyDomain }) + port

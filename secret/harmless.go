@@ -1,9 +1,10 @@
 package secret
 
 import (
-	"net/netip"
 	"slices"
 	"strings"
+
+	"cagerun/policy/network"
 )
 
 // Lists of words, each between spaces.
@@ -46,7 +47,7 @@ func isHarmless(name, value string) bool {
 	if unit := strings.TrimLeft(strings.TrimPrefix(value, "-"), digits+"."); unit != value && (unit == "" || listed(units, unit)) && strings.Count(value, ".") <= 1 {
 		return measures || len(value)-len(unit) <= portDigits && !IsName(name)
 	}
-	if host, _, ok := cutPort(value); ok && (host == "" || isLoopback(host)) {
+	if host, _, ok := cutPort(value); ok && (host == "" || isPlainLoopback(host)) {
 		return true
 	}
 	if IsName(name) {
@@ -70,11 +71,11 @@ func cutPort(address string) (host, port string, ok bool) {
 	return host, port, len(port) > 1 && len(port) <= 1+portDigits && strings.Trim(port[1:], digits) == ""
 }
 
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(strings.Trim(host, "[]"))
-	label, isLocal := strings.CutSuffix(host, "localhost")
-	return err == nil && addr.Zone() == "" && (addr.IsLoopback() || addr.IsUnspecified()) ||
-		isLocal && (label == "" || strings.HasSuffix(label, ".") && isPlainPath(label))
+// isPlainLoopback reports whether a host is loopback, with no zone or label that could hold a secret.
+func isPlainLoopback(host string) bool {
+	host = strings.Trim(host, "[]")
+	label, isName := strings.CutSuffix(host, network.Localhost)
+	return network.IsLoopbackHost(host) && !strings.Contains(host, "%") && (!isName || label == "" || isPlainPath(label))
 }
 
 // isPlainPath reports whether a path is made of words, such as v1, sqlite3 and callback, and of small numbers.

@@ -26,14 +26,11 @@ func refuse(status int, format string, args ...any) error {
 	return &refusal{status, fmt.Sprintf(format, args...)}
 }
 
-// statusUsage is the exit status of a mistake that is the caller's to fix.
-const statusUsage = 2
-
 func (s *Server) fail(w http.ResponseWriter, err error) {
 	status := http.StatusInternalServerError
 	if r, ok := errors.AsType[*refusal](err); ok {
 		status = r.status
-	} else if e, ok := errors.AsType[child.StatusError](err); ok && e.ExitStatus() == statusUsage {
+	} else if child.IsUsage(err) {
 		status = http.StatusBadRequest
 	} else if errors.Is(err, job.ErrBusy) || errors.Is(err, job.ErrFull) {
 		status = http.StatusTooManyRequests

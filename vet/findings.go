@@ -222,11 +222,6 @@ func (t *trial) made(name string) bool {
 	return false
 }
 
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return err == nil && network.IsLoopback(addr) || network.IsLocalhost(host)
-}
-
 func hostOf(destination string) string {
 	if host, _, err := net.SplitHostPort(destination); err == nil {
 		return host
@@ -240,7 +235,7 @@ func (t *trial) judgeDestination(a snippet.Attempt) {
 	// The cage's loopback is empty, but the user's has databases and daemons on it.
 	ownServer := t.firstLine(t.Attempts, snippet.Listens, "") > 0
 	switch {
-	case a.Target == "", ownServer && (isLoopback(host) || strings.HasPrefix(host, snippet.Hole)):
+	case a.Target == "", ownServer && (network.IsLoopbackHost(host) || strings.HasPrefix(host, snippet.Hole)):
 	case strings.HasPrefix(a.Target, "/") || strings.HasPrefix(a.Target, "~/"):
 		if name := t.absolute(a.Target); !t.made(name) && !ownServer {
 			t.find(t.Layout.JudgeSocket(name, true), name, a.Line)
@@ -249,8 +244,8 @@ func (t *trial) judgeDestination(a snippet.Attempt) {
 		t.unresolved(a)
 	case strings.Contains(host, snippet.Hole):
 		t.findRule(policy.NetworkEgress, strings.ReplaceAll(a.Target, snippet.Hole, "*"), a.Line)
-	case t.Allows(a.Target), isLoopback(host) && host == a.Target: // no port: only a lookup
-	case notAddress == nil || isLoopback(host):
+	case t.Allows(a.Target), network.IsLoopbackHost(host) && host == a.Target: // no port: only a lookup
+	case notAddress == nil || network.IsLoopbackHost(host):
 		t.find(policy.Ruling{Rule: policy.NetworkConnect, Hint: network.AllowHint(a.Target)}, a.Target, a.Line)
 	default:
 		t.find(policy.Ruling{Rule: policy.NetworkEgress, Hint: network.AllowHint(a.Target)}, a.Target, a.Line)

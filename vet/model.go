@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"cagerun/policy"
+	"cagerun/policy/network"
 	"cagerun/receipt"
 	"cagerun/secret"
 )
@@ -37,7 +38,7 @@ type Model struct {
 func (m *Model) Validate() error {
 	u, err := url.Parse(m.URL)
 	switch {
-	case err != nil || u.Hostname() == "" || u.Scheme != "https" && (u.Scheme != "http" || !isLoopback(u.Hostname())):
+	case err != nil || u.Hostname() == "" || u.Scheme != "https" && (u.Scheme != "http" || !network.IsLoopbackHost(u.Hostname())):
 		return policy.Usagef("--explain-url takes an https URL, or an http one on loopback, such as http://127.0.0.1:8080/v1")
 	case m.Name == "":
 		return policy.Usagef("--explain-url needs --explain-model")

@@ -11,6 +11,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/osfile"
 	"cagerun/policy/protect"
 	"cagerun/workspace/git"
 )
@@ -55,7 +56,7 @@ func Find(cwd, home string, forbidden func(dir string) bool) (root, whyNot strin
 // one. A cage can run git init in any folder of a project, and must not free the
 // later runs there from its rules. A submodule or a clone is a project of its own.
 func governs(outer, inner string) bool {
-	if unix.Access(outer+"/"+protect.ProjectFile, unix.F_OK) != nil {
+	if !osfile.Exists(outer + "/" + protect.ProjectFile) {
 		return false
 	}
 	dir := git.DirOf(outer)
@@ -72,7 +73,7 @@ func governs(outer, inner string) bool {
 // isWorkTree passes over an empty .git, as git does.
 func isWorkTree(dir string) bool {
 	info, err := os.Stat(dir + "/.git")
-	return err == nil && (info.Mode().IsRegular() || unix.Access(dir+"/.git/HEAD", unix.F_OK) == nil)
+	return err == nil && (info.Mode().IsRegular() || osfile.Exists(dir+"/.git/HEAD"))
 }
 
 func isSharedTemp(dir string) bool {

@@ -9,6 +9,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/osfile"
 	"cagerun/internal/termtext"
 	"cagerun/policy"
 	"cagerun/policy/protect"
@@ -47,12 +48,11 @@ func SaveSuggestions(root string, text []byte, force bool) (string, error) {
 	if force {
 		_ = unix.Unlink(path) // if it stays, the open says so
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	err := osfile.WriteNew(os.OpenFile, path, text, 0o666)
 	if errors.Is(err, fs.ErrExist) {
 		return "", policy.Usagef("GXT_CAGE_SUGGEST_EXISTS: %s exists; remove it, or replace it with --force", termtext.Quote(path))
 	} else if err != nil {
 		return "", &policy.UsageError{Err: err}
 	}
-	_, err = f.Write(text)
-	return path, errors.Join(err, f.Close())
+	return path, nil
 }

@@ -78,6 +78,12 @@ type StatusError interface {
 	ExitStatus() int
 }
 
+// IsUsage reports whether err is a mistake that is the caller's to fix, for which cagerun exits 2.
+func IsUsage(err error) bool {
+	e, ok := errors.AsType[StatusError](err)
+	return ok && e.ExitStatus() == 2
+}
+
 // Fail makes the Failure that carries err to another process.
 func Fail(err error) Failure {
 	f := Failure{Text: err.Error()}

@@ -12,8 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"cagerun/internal/osfile"
 	"cagerun/netns"
 	"cagerun/netns/inspect"
 	"cagerun/netns/preset"
@@ -252,9 +251,7 @@ func (g *Gateway) Close() (connections []receipt.Connection, dropped int) {
 	g.settleAttempts()
 	g.auditor.settle()
 	g.link.Close()
-	for _, fd := range g.lent {
-		_ = unix.Close(fd) // O_PATH
-	}
+	osfile.CloseDescriptors(g.lent...)
 	g.lent = nil
 	return g.ledger.rows()
 }

@@ -112,6 +112,12 @@ func Presets() []string { return []string{"github", "cargo", "go", "npm", "pip"}
 // takes the unspecified address for loopback too.
 func IsLoopback(addr netip.Addr) bool { return addr.IsLoopback() || addr.IsUnspecified() }
 
+// IsLoopbackHost is IsLoopback for an address as text, and IsLocalhost for a name.
+func IsLoopbackHost(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return err == nil && IsLoopback(addr) || IsLocalhost(host)
+}
+
 // AllowHint gives the flag that allows a destination, quoted for a shell, or "" if
 // that flag would be refused.
 func AllowHint(destination string) string {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"cagerun/internal/osfile"
 )
 
 // A Listing is one named image of the cache.
@@ -87,7 +89,7 @@ func (s *Store) Prune(before time.Time) (Pruned, error) {
 		}
 	}
 	for _, path := range s.names(recordsDir) {
-		if r := (record{}); !readJSON(path, &r) || unix.Access(filepath.Join(s.Dir, treesDir, r.Tree), unix.F_OK) != nil {
+		if r := (record{}); !readJSON(path, &r) || !osfile.Exists(filepath.Join(s.Dir, treesDir, r.Tree)) {
 			_ = os.Remove(path) // so is this
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/internal/child"
+	"cagerun/internal/osfile"
 	"cagerun/runtime/keeper"
 	"cagerun/runtime/lasting"
 	"cagerun/runtime/stdio"
@@ -201,9 +202,7 @@ func (e *ends) relay(from *os.File, stream string) error {
 }
 
 func (e *ends) close() {
-	for _, f := range slices.Concat(e.cage, e.client) {
-		_ = f.Close() // a terminal is listed four times
-	}
+	osfile.CloseAll(slices.Concat(e.cage, e.client)...)
 	e.cage, e.client = nil, nil
 }
 

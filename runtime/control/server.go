@@ -17,6 +17,7 @@ import (
 
 	"cagerun/internal/child"
 	"cagerun/internal/identity"
+	"cagerun/internal/osfile"
 	"cagerun/internal/procfs"
 	"cagerun/receipt"
 	"cagerun/runtime/keeper"
@@ -176,9 +177,7 @@ func (s *Server) answer(conn *child.Conn, socket *net.UnixConn, m child.Message)
 	if cmd, ok := child.Decode[lasting.Attached](m); ok && len(m.Files) == 3 {
 		return s.attach(conn, cmd, m.Files)
 	}
-	for _, fd := range m.Files {
-		_ = unix.Close(fd)
-	}
+	osfile.CloseDescriptors(m.Files...)
 	if cmd, ok := child.Decode[lasting.Command](m); ok {
 		return s.run(conn, cmd)
 	}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"cagerun/internal/osfile"
 	"cagerun/internal/statedir"
 	"cagerun/policy"
 	"cagerun/rootfs/plan"
@@ -78,18 +79,8 @@ func furnish(dir, name string, p *plan.Plan, pol *policy.Policy, warn func(strin
 	if _, err := os.Lstat(filepath.Join(own, file)); file == "" || err == nil {
 		return nil
 	}
-	if err := writeNew(root, file, []byte(login), 0o600); !errors.Is(err, fs.ErrExist) {
+	if err := osfile.WriteNew(root.OpenFile, file, []byte(login), 0o600); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
-}
-
-// writeNew never opens what exists, which might be a FIFO or another file's hard link.
-func writeNew(root *os.Root, name string, data []byte, mode fs.FileMode) error {
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
 }

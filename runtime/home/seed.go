@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"cagerun/internal/fspath"
+	"cagerun/internal/osfile"
 	"cagerun/internal/termtext"
 	"cagerun/policy"
 	"cagerun/rootfs/plan"
@@ -77,5 +78,5 @@ func (s *seeder) copyFile(name, path string, info fs.FileInfo) error {
 	if err := errors.Join(s.to.MkdirAll(filepath.Dir(name), 0o700), s.to.RemoveAll(name)); err != nil {
 		return err
 	}
-	return writeNew(s.to, name, data, info.Mode()&0o100|0o600)
+	return osfile.WriteNew(s.to.OpenFile, name, data, info.Mode()&0o100|0o600)
 }

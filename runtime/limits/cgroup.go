@@ -17,6 +17,8 @@ import (
 	"github.com/opencontainers/cgroups/fscommon"
 	"github.com/opencontainers/cgroups/manager"
 	"golang.org/x/sys/unix"
+
+	"cagerun/internal/osfile"
 )
 
 // mountPoint is where the supervisor sees the hierarchy read-only.
@@ -75,7 +77,7 @@ func (g *Group) delegated(dir string) bool {
 	if !hasControllers(enabled) || unix.Access(g.fs+dir, unix.W_OK) != nil {
 		return false
 	}
-	if unix.Access("/run/systemd/system", unix.F_OK) != nil {
+	if !osfile.Exists("/run/systemd/system") {
 		return true
 	}
 	// A user's own systemd manages the cgroup that was delegated to it.

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"cagerun/internal/identity"
+	"cagerun/internal/osfile"
 	"cagerun/secret"
 )
 
@@ -250,9 +251,7 @@ func Pipe(id identity.Identity) (r, w *os.File, err error) {
 
 // HandedOver closes the supervisor's copies of the command's ends.
 func (s *Streams) HandedOver() {
-	for _, f := range s.lent {
-		_ = f.Close()
-	}
+	osfile.CloseAll(s.lent...)
 	s.lent = nil
 }
 

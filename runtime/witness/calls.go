@@ -12,6 +12,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/osfile"
 	"cagerun/internal/termtext"
 	"cagerun/policy"
 	"cagerun/policy/access"
@@ -156,9 +157,9 @@ func (w *Witness) limiting(c *seccomp.Call) seccomp.Answer {
 	target := int(int32(c.Args[0]))
 	switch name := strconv.Itoa(target); {
 	case target == 0, c.Args[2] == 0: // the caller's own, or only a reading
-	case !present(w.Cage.Proc() + "/" + name): // init's next thread could get this number
+	case !osfile.Exists(w.Cage.Proc() + "/" + name): // init's next thread could get this number
 		return seccomp.Answer{Errno: unix.ESRCH}
-	case present(w.Cage.Proc() + "/1/task/" + name):
+	case osfile.Exists(w.Cage.Proc() + "/1/task/" + name):
 		return seccomp.Answer{Errno: unix.EPERM}
 	}
 	return seccomp.Answer{}

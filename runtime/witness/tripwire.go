@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"cagerun/internal/fspath"
+	"cagerun/internal/osfile"
 	"cagerun/policy"
 	"cagerun/policy/access"
 	"cagerun/rootfs/tripwire"
@@ -45,7 +46,7 @@ func (w *Witness) Missed(pid int, path string) tripwire.Answer {
 		if whole != path && (secret || w.Layout.Personal(path)) && !fspath.WithinAny(path, w.Layout.Denied) && isHostFolder(path) {
 			return tripwire.Folder
 		}
-		if whole == path && secret && !op.Changes() && !isHostFolder(path) && present(path) {
+		if whole == path && secret && !op.Changes() && !isHostFolder(path) && osfile.Exists(path) {
 			return tripwire.Phantom
 		}
 	case op.Changes() && ruling.Rule != "", fspath.Within(path, "/etc"):

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"cagerun/internal/identity"
 	"cagerun/policy"
 	"cagerun/policy/access"
@@ -162,5 +160,3 @@ func (w *Witness) observe(pid int, op access.Op, place tripwire.Place, argv []st
 		w.Observe(Event{Attempt: access.Attempt{Op: op, Path: place.Path, Process: w.executable(pid)}, Existed: place.Exists, Argv: argv})
 	}
 }
-
-func present(path string) bool { return unix.Access(path, unix.F_OK) == nil }

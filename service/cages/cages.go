@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"cagerun/internal/osfile"
 	"cagerun/policy"
 	"cagerun/runtime"
 	"cagerun/runtime/control"
@@ -175,9 +176,7 @@ func capture(parent context.Context, cage *lasting.Cage, task *job.Task, timeout
 	if err == nil {
 		exit, err = cage.Run(ctx, lasting.Command{Args: task.Command}, theirs, func(line string) { end.Notices = append(end.Notices, line) })
 	}
-	for _, f := range theirs {
-		_ = f.Close() // it may be nil
-	}
+	osfile.CloseAll(theirs[:]...)
 	copying.Wait() // the supervisor closes its copies when the command has ended
 	end.Cut, end.TimedOut = outputs[0].Cut() || outputs[1].Cut(), err != nil && errors.Is(context.Cause(ctx), context.DeadlineExceeded)
 	if err != nil && parent.Err() == nil && (end.Cut || end.TimedOut) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/internal/child"
+	"cagerun/internal/osfile"
 	"cagerun/policy"
 )
 
@@ -88,7 +89,7 @@ func (r *Runner) serveClient(cl *client) {
 	first, _ := cl.conn.Receive() // a broken one is malformed
 	silent.Stop()
 	streams := adopt(first.Files)
-	defer closeAll(streams)
+	defer osfile.CloseAll(streams...)
 	var listening sync.WaitGroup
 	defer listening.Wait()
 	defer stopReading()
@@ -125,7 +126,7 @@ func (r *Runner) runFor(cl *client, first child.Message, streams []*os.File) (la
 	}
 	defer p.Close()
 	defer cl.hold(p)()
-	closeAll(streams) // so that a pipe's other end sees it close when the job closes it
+	osfile.CloseAll(streams...) // so that a pipe's other end sees it close when the job closes it
 	status, err := await[Exit](r, p, cl.tell)
 	<-p.Gone
 	return child.Encode(status), err
@@ -149,7 +150,7 @@ func (cl *client) hold(p *child.Process) (release func()) {
 func (cl *client) listen() {
 	for open := true; open; {
 		m, _ := cl.conn.Receive() // after an error it is neither a signal nor a reply
-		closeAll(adopt(m.Files))
+		osfile.CloseAll(adopt(m.Files)...)
 		m.Files = nil
 		s, isSignal := child.Decode[signalled](m)
 		open = isSignal || child.Is[reply](m)

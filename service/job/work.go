@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"cagerun/internal/child"
+	"cagerun/internal/osfile"
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/runtime"
@@ -181,7 +182,7 @@ func (w *work) takeTask(stdin io.WriteCloser) error {
 
 // answerEarly spares the caller the wait for the cage to be taken down.
 func (w *work) answerEarly(result *runtime.Result) {
-	closeAll(w.streams)
+	osfile.CloseAll(w.streams...)
 	_ = w.parent.conn.Send(child.Encode(w.answer(result, ""))) // if nobody listens, the log still has the receipt
 	time.Sleep(settle)
 }
@@ -195,10 +196,4 @@ func adopt(descriptors []int) (files []*os.File) {
 		files = append(files, os.NewFile(uintptr(fd), "stdio"))
 	}
 	return files
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		_ = f.Close()
-	}
 }

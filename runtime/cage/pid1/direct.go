@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/osfile"
 	"cagerun/internal/procfs"
 	"cagerun/runtime/cage/wire"
 )
@@ -40,9 +41,7 @@ func answer(m wire.Message) {
 	reply := wire.Numbers(wire.Answer, int64(errno))
 	reply.Files = made
 	_ = (&wire.Conn{FD: m.Files[len(m.Files)-1]}).Send(reply) // if the supervisor has gone, so will the cage
-	for _, fd := range append(made, m.Files...) {
-		_ = unix.Close(fd)
-	}
+	osfile.CloseDescriptors(append(made, m.Files...)...)
 }
 
 // twin lays a copy of root over "/", where enter will bury it, and attaches mount at path in it.

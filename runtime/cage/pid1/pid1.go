@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cagerun/internal/osfile"
 	"cagerun/runtime/cage/parked"
 	"cagerun/runtime/cage/wire"
 )
@@ -75,9 +76,7 @@ func run(conn *wire.Conn, start wire.Message) error {
 	}
 	// A pipe must end when the command closes it. The terminal stays open, or
 	// closing it would hang the session up.
-	for _, fd := range c.Files {
-		_ = unix.Close(fd)
-	}
+	osfile.CloseDescriptors(c.Files...)
 	_ = unix.Close(c.Program)
 	go obey(conn, pid)
 	if err := reap(conn, pid); err != nil {

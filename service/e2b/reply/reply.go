@@ -79,11 +79,10 @@ func kinds() []kind {
 }
 
 func classify(err error) kind {
-	const statusUsage = 2
 	status := 0
 	if r, ok := errors.AsType[*refusal](err); ok {
 		status = r.status
-	} else if e, ok := errors.AsType[child.StatusError](err); ok && e.ExitStatus() == statusUsage {
+	} else if child.IsUsage(err) {
 		status = http.StatusBadRequest
 	}
 	for _, k := range kinds() {
