@@ -19,8 +19,15 @@ type cleaner struct {
 	redacted []string
 }
 
+// RedactInArguments names values that may or may not be secret, such as a short password. They are taken out of the
+// arguments of processes alone: a value that is also a host or a part of a path stays in the findings and the changes.
+func (r *Receipt) RedactInArguments(values []string) {
+	r.maybeSecret = slices.DeleteFunc(slices.Clone(values), func(value string) bool { return len(strings.TrimSpace(value)) < secret.MinLength })
+}
+
 // clean redacts and escapes all free text, and leaves no list nil.
-func (r *Receipt) clean(x *secret.Redactor) {
+func (r *Receipt) clean(secrets []string) {
+	x := secret.NewRedactor(secrets)
 	c := &cleaner{redactor: x, redacted: []string{}}
 	c.text("explanation", &r.Explanation)
 	c.args("command", &r.Command)
@@ -36,7 +43,9 @@ func (r *Receipt) clean(x *secret.Redactor) {
 		c.text("findings", &f.Target, &f.Process, &f.Hint, &f.What, &f.Explanation, &f.Replacement)
 	})
 	each(&r.Notes, func(n *policy.Note) { c.text("notes", &n.Target, &n.Process) })
+	c.redactor, r.maybeSecret = secret.NewRedactor(slices.Concat(secrets, r.maybeSecret)), nil
 	each(&r.Processes, func(p *policy.Process) { c.args("processes", &p.Argv) })
+	c.redactor = x
 	if r.Lasting != nil {
 		r.Lasting = new(*r.Lasting)
 		c.text("lasting", &r.Lasting.Name)

@@ -9,7 +9,6 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/policy"
-	"cagerun/secret"
 )
 
 // A Difference is one thing that only one of two runs did.
@@ -48,7 +47,7 @@ func Compare(earlier, later *Receipt) []Difference {
 
 // Departures gives the new behaviour of a run whose receipt is not yet logged.
 func Departures(baseline *Receipt, run Receipt, secrets []string) []Difference {
-	run.clean(secret.NewRedactor(secrets)) // as the baseline's text was
+	run.clean(secrets) // as the baseline's text was
 	return slices.DeleteFunc(Compare(baseline, &run), func(d Difference) bool { return !d.NewBehaviour() })
 }
 

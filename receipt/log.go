@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-
-	"cagerun/secret"
 )
 
 // maxSize bounds one receipt, in the log or in a file.
@@ -105,7 +103,7 @@ func (l *Log) keyLost() error {
 // signs and stores it. Lists that r shares with its caller are left alone.
 // Nothing is synced: the receipt survives kill -9, but maybe not a power cut.
 func (l *Log) Append(r *Receipt, secrets []string) error {
-	r.clean(secret.NewRedactor(secrets))
+	r.clean(secrets)
 	if err := l.append(r); err != nil {
 		return fmt.Errorf("store receipt %s: %w", r.ID, err)
 	}

@@ -83,7 +83,8 @@ type Receipt struct {
 	// Signature must stay last: it covers all that comes before it.
 	Signature string `json:"signature,omitempty"`
 
-	signed []byte
+	signed      []byte
+	maybeSecret []string
 }
 
 // Lasting lists what was run in a lasting cage, in order. Dropped counts the commands past the list's cap.

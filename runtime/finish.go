@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -90,6 +91,7 @@ func (r *run) finish(s *supervisor) (*Result, error) {
 	if r.Finish != nil {
 		r.Finish(rec, r.layout)
 	}
+	rec.RedactInArguments(r.maybeSecret())
 	log, _ := r.log() // start has checked it
 	logErr := r.store(log, rec, r.unrecorded())
 	if logErr != nil {
@@ -104,6 +106,17 @@ func (r *run) finish(s *supervisor) (*Result, error) {
 
 // unrecorded lists the values that no receipt, journal or report may hold.
 func (r *run) unrecorded() []string { return slices.Concat(r.network.secrets.Values(), r.Redact) }
+
+// maybeSecret adds the value of each variable that was passed by name, unless it is the path of a file.
+func (r *run) maybeSecret() []string {
+	values := slices.Clone(r.MaybeSecret)
+	for _, name := range r.policy.Env {
+		if value, set := policy.Getenv(r.Environ, name); set && (!filepath.IsAbs(value) || !present(value)) {
+			values = append(values, value)
+		}
+	}
+	return values
+}
 
 // finishStage applies, holds or withholds the changes and the output, and lists them in the receipt.
 func (r *run) finishStage() error {

@@ -67,6 +67,8 @@ type Request struct {
 	Environ                        []string
 	// Redact lists secrets that the command gets without a grant. They are only kept out of the receipt.
 	Redact []string
+	// MaybeSecret lists values that the command gets, and that may be secrets. See receipt.Receipt.RedactInArguments.
+	MaybeSecret []string
 
 	// A nil stream is empty.
 	Stdin          io.Reader

@@ -134,7 +134,7 @@ func gitlabPrepareCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		id, err := startCage(req, startOrder{Name: job.Cage, Policy: p, Idle: abandonedAfter, Redact: job.Secrets()})
+		id, err := startCage(req, startOrder{Name: job.Cage, Policy: p, Idle: abandonedAfter, Redact: job.Secrets(), MaybeSecret: job.Private()})
 		if err != nil {
 			return err
 		}

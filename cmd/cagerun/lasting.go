@@ -32,7 +32,8 @@ type startOrder struct {
 	Policy  policy.Policy
 	Scratch bool
 	Idle    time.Duration
-	Redact  []string
+	// These are those of runtime.Request.
+	Redact, MaybeSecret []string
 }
 
 func startCommand() *cobra.Command {
@@ -104,7 +105,8 @@ func supervise(parent *child.Conn, order startOrder) (string, error) {
 	inherited := inheritedDescriptors()
 	ctx, abandon := context.WithCancel(context.Background())
 	defer abandon()
-	req.Policy, req.Redact, req.TellFindings, req.Pulling = order.Policy, order.Redact, true, nil
+	req.Policy, req.TellFindings, req.Pulling = order.Policy, true, nil
+	req.Redact, req.MaybeSecret = order.Redact, order.MaybeSecret
 	req.Warn = func(line string) { _ = parent.Send(child.Encode(lasting.Warning{Text: line})) } // Ready meets a parent that has gone
 	req.Lasting = &runtime.Lasting{Name: order.Name, Idle: order.Idle, Ready: func(id string) {
 		for _, fd := range inherited {

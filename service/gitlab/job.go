@@ -64,6 +64,8 @@ type response struct {
 type variable struct {
 	Key, Value string
 	Masked     bool
+	// Public is true of those that .gitlab-ci.yml spells out, and of the server's facts.
+	Public bool
 }
 
 // predefined gives the server's own value of a variable, which comes before any of the job's.
@@ -138,6 +140,17 @@ func (j *Job) Secrets() []string {
 		value = strings.ToLower(strings.TrimSpace(value))
 		return len(value) < secret.MinLength || strings.Contains(origin, value)
 	})
+}
+
+// Private lists the values from the settings of the project, its groups and its pipeline. GitLab cannot mask a
+// short password or a key of several lines, so any of them may be a secret.
+func (j *Job) Private() (values []string) {
+	for _, v := range j.response.Variables {
+		if !v.Public {
+			values = append(values, v.Value)
+		}
+	}
+	return values
 }
 
 // Cache gives the job's own folder below root: one for each project's protected refs, and one for its others.

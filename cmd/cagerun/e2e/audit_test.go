@@ -84,6 +84,18 @@ func TestAuditRedactsRealRuns(t *testing.T) {
 	})
 }
 
+// Neither its name nor its shape gives such a password away, and CI uploads the receipt.
+func TestAuditRedactsAShortPasswordThatWasPassedByName(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.Env = append(h.Env, "DB=hunter2", "APP_A=letmein", "TOOLS=/usr/bin", "LEVEL=2", "PART=README")
+		h.sh(`/bin/true "-p$DB" "$APP_A" "$TOOLS/cc" "-O$LEVEL" "$OWN"; echo "$DB" >>$PART.md`,
+			"--env=DB", "--env=APP_*", "--env=TOOLS", "--env=LEVEL", "--env=PART", "--env=OWN=spelled").passed()
+		h.cagerun("show", "last").stdoutHas("/bin/true '-p[REDACTED]' '[REDACTED]' /usr/bin/cc -O2 spelled", "README.md")
+		h.cagerun("show", "--json", "last").lacks("hunter2", "letmein")
+		h.cagerun("replay", "last").status(0)
+	})
+}
+
 func TestAuditReceiptOnStderrKeepsWhatIsThere(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
 		h.must("sh", "-c", `"$0" --receipt /dev/stderr -- sh -c 'echo first >&2' 2>~/errors`, h.Binary)

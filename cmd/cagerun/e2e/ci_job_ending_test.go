@@ -47,9 +47,10 @@ func TestGitLabJobWithoutArtifactsFailsForWhatIsFoundAtItsEnd(t *testing.T) {
 func TestGitLabReceiptHoldsNothingThatTheLogMasks(t *testing.T) {
 	each(t, oneUser, func(_ *testing.T, h *host) {
 		j := h.gitlabJobWith(onlyScript+`, "secrets": {"VAULTED": {"vault": {}}}, "dependencies": [{"token": "neighbourly"}],
-			"variables": [{"key": "DB", "value": "horsebattery", "masked": true}, {"key": "STAGE", "value": "production"}]`, 1, 3, false, "VAULTED=staplegun")
+			"variables": [{"key": "DB", "value": "horsebattery", "masked": true}, {"key": "STAGE", "value": "production", "public": true},
+				{"key": "PW", "value": "hunter2"}, {"key": "FOLDER", "value": "/taxes/"}]`, 1, 3, false, "VAULTED=staplegun")
 		j.stage("prepare").status(0)
-		values := []string{"horsebattery", "staplegun", "neighbourly", canary}
+		values := []string{"horsebattery", "staplegun", "neighbourly", "-phunter2", canary}
 		j.step("get_sources", "/bin/true production "+strings.Join(values, " ")).status(0)
 		j.step("build_script", "cat /srv/horsebattery "+h.Home+"/taxes/horsebattery 2>/dev/null").status(41).lacks(values...)
 		h.cagerun("show", "--json", "last").stdoutHas("production", "taxes").lacks(values...)

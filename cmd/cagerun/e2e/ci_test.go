@@ -73,6 +73,7 @@ jobs:
       DEPLOY: h7Kq2Zp9Lm4Xw8Rt3Vb6
       SETTINGS: /srv/settings
       DB: ${{ secrets.DB }}
+      LOGIN: ${{ secrets.DB }}
       URL: postgres://db/?p=${{ secrets.DB }}
       NAMED: ${{ github.event_name }}
       QUOTED: "a b" # why
@@ -90,8 +91,10 @@ jobs:
             echo "$WORDS" >made; echo '::set-output name=stamp::FORGED'
             echo "got=$STAGE $QUOTED $PORT $NAMED $GITHUB_JOB/${DB:+db}${URL:+url}${PIN:+pin}$STAGE_TOKEN$DEPLOY$SETTINGS$GITHUB_ENV$GITHUB_TOKEN/" >>"$GITHUB_OUTPUT"
             echo stamp=FORGED >>"$GITHUB_OUTPUT"
+            /bin/true "-p$LOGIN" "$GITHUB_REF"
           flags: |
             --env WORDS=two words
+            --env LOGIN
             --env NAMED
       - id: bad
         continue-on-error: true
@@ -101,11 +104,13 @@ jobs:
       - run: |
           echo "seen: $(cat made), ${{ steps.good.outputs.stamp }}, ${{ steps.bad.outputs.stamp }}, ${{ steps.bad.outcome }}"
           echo "values: ${{ fromJSON(steps.good.outputs.values).got }}, (${{ fromJSON(steps.bad.outputs.values).got }})"
+          cagerun show ${{ steps.good.outputs.receipt-id }}
           cagerun verify --key ${{ steps.bad.outputs.key }} ${{ steps.bad.outputs.receipt }}
 `)
 		h.run(h.command("act", "push", "--platform", "host=-self-hosted", "--directory", h.Work, "--action-offline-mode", "--no-cache-server",
 			"--container-daemon-socket", "-", "--env", "HOME="+h.Home, "--secret", "DB=hunter2")).status(0).
-			stdoutHas("seen: two words, PASSED, BLOCKED, failure", "values: two a b 5432 push test//, ()", "cagerun BLOCKED secret_path_read", "job test)")
+			stdoutHas("seen: two words, PASSED, BLOCKED, failure", "values: two a b 5432 push test//, ()", "cagerun BLOCKED secret_path_read", "job test)",
+				"/bin/true '-p[REDACTED]' refs/heads/")
 	})
 }
 
