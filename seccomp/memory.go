@@ -20,7 +20,7 @@ const (
 
 // read copies from the caller's memory, and gives how much it got.
 func (c *Call) read(addr uint64, into []byte) []byte {
-	if len(into) == 0 {
+	if len(into) == 0 || addr == 0 {
 		return nil
 	}
 	local := []unix.Iovec{{Base: unsafe.SliceData(into), Len: uint64(len(into))}}

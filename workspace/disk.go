@@ -30,8 +30,10 @@ type meter struct {
 	used             int64
 	// allocated is what fallocate was allowed since the last count.
 	allocated int64
-	nextCount time.Time
-	procDir   string
+	// counted is when the last count ended, and took how long it was.
+	counted time.Time
+	took    time.Duration
+	procDir string
 	// drive is a folder on the drive that the command writes to.
 	drive string
 }
@@ -42,7 +44,7 @@ func (s *Stage) startMeter(drive string) {
 		m.lasting += nolinks.SizeOf(dir, math.MaxInt64)
 	}
 	m.drive, m.atStart = drive, stage.SpaceAt(drive)
-	m.atCount, m.nextCount = m.atStart, time.Now().Add(time.Second)
+	m.atCount, m.counted = m.atStart, time.Now()
 }
 
 // DiskUsed gives the bytes that the command holds in its trees, files that are
@@ -60,8 +62,7 @@ func (s *Stage) DiskUsed(procDir string) (used int64, lowOnSpace func() policy.F
 	defer m.mu.Unlock()
 	m.procDir = procDir
 	now := stage.SpaceAt(m.drive)
-	// Count at intervals too: another program may free space as fast as the command takes it.
-	if s.overLimit(m.used+max(now.LostSince(m.atCount), m.allocated)) || now != m.atCount && time.Now().After(m.nextCount) {
+	if s.overLimit(m.used+max(now.LostSince(m.atCount), m.allocated)) || m.due(now) {
 		s.count(now)
 	}
 	if now.Low(0) && now.LostSince(m.atStart) > min(slack, m.atStart.Free/2) {
@@ -106,7 +107,13 @@ func (s *Stage) Allocate(size int64) (overLimit bool, lowOnSpace func() policy.F
 
 func (s *Stage) overLimit(size int64) bool { return s.DiskLimit > 0 && size > s.DiskLimit }
 
-// count measures, and spends at most a fiftieth of the time on doing so unasked.
+// due asks for counts at intervals too, since another program may free space as fast as the command
+// takes it. They get a fiftieth of the time, by an estimate of how long the next will take.
+func (m *meter) due(now stage.Space) bool {
+	const perFile = 5 * time.Microsecond
+	return now != m.atCount && time.Since(m.counted) > max(time.Second, 50*(m.took+perFile*time.Duration(now.FilesSince(m.atCount))))
+}
+
 func (s *Stage) count(now stage.Space) {
 	m, began := &s.meter, time.Now()
 	used, seen := s.live.Grown()-m.lasting, map[nolinks.FileID]bool{}
@@ -133,7 +140,7 @@ func (s *Stage) count(now stage.Space) {
 		})
 	}
 	m.used, m.atCount, m.allocated = max(used+s.deletedOpen(m.procDir), 0), now, 0
-	m.nextCount = time.Now().Add(max(time.Second, 50*time.Since(began)))
+	m.counted, m.took = time.Now(), time.Since(began)
 }
 
 // deletedOpen sums the files of the trees that only a descriptor keeps.

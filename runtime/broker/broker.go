@@ -128,6 +128,9 @@ func (b *Broker) Change(c *seccomp.Call, paths []seccomp.Path, places []tripwire
 	if b == nil {
 		return answer
 	}
+	if len(paths) == 0 && c.SetsTimes() && b.hasOpened(c.PID, int(int32(c.Args[0]))) {
+		return answer // an archiver does that to each file
+	}
 	op, err := c.Operation()
 	switch {
 	case err != nil:
@@ -228,15 +231,23 @@ func (r *request) nameDescriptor() {
 		return
 	}
 	r.names = nil
-	id := mountID(unix.AT_FDCWD, "/proc/"+strconv.Itoa(r.call.PID)+"/fd/"+strconv.Itoa(r.FD))
-	for _, t := range r.broker.trees {
-		if t.mountID == id {
-			return // the broker has opened it, so the kernel allows the call
-		}
+	if r.broker.hasOpened(r.call.PID, r.FD) {
+		return
 	}
 	if path := r.call.PathOf(r.FD); strings.HasPrefix(path, "/") && !strings.HasSuffix(path, " (deleted)") {
 		r.names = []name{{path: path, tree: r.broker.treeOf(path)}}
 	}
+}
+
+// hasOpened reports a descriptor of a thread that lies on a writable mount, so that the kernel allows a call on it.
+func (b *Broker) hasOpened(thread, fd int) bool {
+	id := mountID(unix.AT_FDCWD, "/proc/"+strconv.Itoa(thread)+"/fd/"+strconv.Itoa(fd))
+	for _, t := range b.trees {
+		if t.mountID == id {
+			return true
+		}
+	}
+	return false
 }
 
 // shareFolder sets the mode of a folder outside the trees. On a folder, the setgid bit only passes its group on.

@@ -8,6 +8,7 @@ import (
 	"cagerun/internal/fspath"
 	"cagerun/internal/inuse"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/parallel"
 	"cagerun/internal/statedir"
 	"cagerun/policy"
 	"cagerun/workspace/change"
@@ -80,7 +81,7 @@ func (p *Plan) busy(d direction, chosen []bool) (at []int) {
 			used[i] = err == nil && inuse.Busy(place)
 		}
 	}
-	inParts(single, test)
+	parallel.InParts(single, test)
 	test(linked) // one at a time: the test of one name would make another name of the same file look busy
 	for i := range p.Entries {
 		if used[i] && p.Entries[i].Quiet {

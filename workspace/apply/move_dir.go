@@ -9,6 +9,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/parallel"
 )
 
 // findWhole marks the entries that one rename could add: new files, and new
@@ -19,16 +20,30 @@ func (m *mover) findWhole() []bool {
 	if m.direction != forward || m.resuming {
 		return whole
 	}
-	holds := map[string][]string{}
-	for i := len(m.Entries) - 1; i >= 0; i-- {
+	var dirs []int
+	for i := range m.Entries {
 		e := &m.Entries[i]
 		// In a private copy the command wrote to the host's filesystem directly, and could set inode flags on a
 		// folder. Such a folder is made anew, never renamed into the tree.
-		if m.states[i] != m.during || e.Old.Exists() || m.Trees[e.Tree].Copied ||
-			e.Attributes || m.staying[e.New.Link] != "" || m.Times[slotName(i, m.to)] != 0 {
-			continue
+		whole[i] = m.states[i] == m.during && !e.Old.Exists() && !m.Trees[e.Tree].Copied &&
+			!e.Attributes && m.staying[e.New.Link] == "" && (len(m.Times) == 0 || m.Times[slotName(i, m.to)] == 0)
+		if whole[i] && e.IsDir() {
+			dirs = append(dirs, i)
 		}
-		whole[i] = !e.IsDir() || isPlainDir(m.inLayer(e), holds[e.Name()])
+	}
+	inLayer := make([][]string, len(m.Entries))
+	parallel.InParts(dirs, func(part []int) {
+		for _, i := range part {
+			inLayer[i], whole[i] = readPlainDir(m.inLayer(&m.Entries[i]))
+		}
+	})
+	holds := map[string][]string{}
+	for i := len(m.Entries) - 1; i >= 0; i-- {
+		e := &m.Entries[i]
+		if whole[i] && e.IsDir() {
+			slices.Sort(holds[e.Name()])
+			whole[i] = slices.Equal(inLayer[i], holds[e.Name()])
+		}
 		if whole[i] {
 			dir := fspath.Parent(e.Name())
 			holds[dir] = append(holds[dir], e.Name()[len(dir)+1:])
@@ -37,23 +52,21 @@ func (m *mover) findWhole() []bool {
 	return whole
 }
 
-// isPlainDir reports whether a folder of a layer holds just these names, and is
-// like one that we would make. It takes off the folder's attributes.
-func isPlainDir(path string, names []string) bool {
+// readPlainDir lists a new folder of a layer, if it is like one that we would make. It takes off the folder's attributes.
+func readPlainDir(path string) (names []string, plain bool) {
 	fd, err := nolinks.Open(path, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
-		return false
+		return nil, false
 	}
 	defer unix.Close(fd)
 	dir := nolinks.Place{Dir: fd, Name: ".", Parent: path}
 	n, statErr := dir.Stat()
-	held, err := nolinks.ReadNames(fd)
-	slices.Sort(names)
-	if statErr != nil || err != nil || n.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 || !slices.Equal(held, names) {
-		return false
+	names, err = nolinks.ReadNames(fd)
+	if statErr != nil || err != nil || n.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		return nil, false
 	}
 	_, err = dir.StripAttributes(nil)
-	return err == nil
+	return names, err == nil
 }
 
 // addWhole moves a new folder into the tree with all that it holds, which costs

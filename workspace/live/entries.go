@@ -1,7 +1,6 @@
 package live
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -9,6 +8,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/parallel"
 	"cagerun/workspace/change"
 )
 
@@ -18,36 +18,41 @@ type outcome struct {
 	Now   nolinks.Node `json:"now,omitzero"`
 	// edited says that the path has changed since the run ended, and Now is what it was then.
 	edited bool
+	// rank is the path with a separator that sorts before every name.
+	rank string
 }
 
 // outcomes looks at every path in the ledger, each folder before what it holds.
 func (g *ledger) outcomes() []outcome {
-	var tree nolinks.Cursor
-	defer tree.Close()
-	paths := slices.SortedFunc(maps.Keys(g.records), func(a, b string) int {
-		i := 0
-		for i < len(a) && i < len(b) && a[i] == b[i] {
-			i++
-		}
-		return strings.Compare(strings.Replace(a[i:min(i+1, len(a))], "/", "\x00", 1), strings.Replace(b[i:min(i+1, len(b))], "/", "\x00", 1))
-	})
-	all := make([]outcome, len(paths))
-	for i, path := range paths {
-		r := g.records[path]
-		now, _ := tree.Stat(path) // what cannot be reached is gone
-		edited := false
-		switch {
-		case r.end != nil:
-			edited = !change.Matches(path, &now, r.end) || now.IsFile() && now.Ctime != r.end.Ctime && r.end.Staged == ""
-			now = *r.end
-		case r.known && r.left == 0, now.Format() == unix.S_IFSOCK:
-			now = nolinks.Node{} // a file that has been made there since is not the command's, and a socket is no change
-		case r.known && r.left != now.Inode && !now.IsDir():
-			r.last().Shared = true
-		}
-		all[i] = outcome{r.Notes, now, edited && !now.IsDir()}
+	all := make([]outcome, 0, len(g.records))
+	for path, r := range g.records {
+		all = append(all, outcome{Notes: r.Notes, rank: strings.ReplaceAll(path, "/", "\x00")})
 	}
+	slices.SortFunc(all, func(a, b outcome) int { return strings.Compare(a.rank, b.rank) })
+	parallel.InParts(all, func(part []outcome) {
+		var tree nolinks.Cursor
+		defer tree.Close()
+		for i := range part {
+			path := string(part[i].Notes[0].Path)
+			now, _ := tree.Stat(path) // what cannot be reached is gone
+			part[i].Now, part[i].edited = g.records[path].outcome(path, now)
+		}
+	})
 	return all
+}
+
+// outcome gives what the command has left at a path, which holds now.
+func (r *record) outcome(path string, now nolinks.Node) (left nolinks.Node, edited bool) {
+	switch {
+	case r.end != nil:
+		edited = !change.Matches(path, &now, r.end) || now.IsFile() && now.Ctime != r.end.Ctime && r.end.Staged == ""
+		return *r.end, edited && !r.end.IsDir()
+	case r.known && r.left == 0, now.Format() == unix.S_IFSOCK:
+		return nolinks.Node{}, false // a file that has been made there since is not the command's, and a socket is no change
+	case r.known && r.left != now.Inode && !now.IsDir():
+		r.last().Shared = true
+	}
+	return now, false
 }
 
 // exactSince is entriesSince for an undo, which must know of every write of the host's that an entry includes.
@@ -67,11 +72,12 @@ func (g *ledger) exactSince(span int) []change.Entry {
 }
 
 // entriesSince lists the changes from the start of a span on.
-func (g *ledger) entriesSince(span int) (entries []change.Entry) {
+func (g *ledger) entriesSince(span int) []change.Entry {
+	entries := make([]change.Entry, 0, len(g.records))
 	for _, o := range g.outcomes() {
-		notes := slices.DeleteFunc(slices.Clone(o.Notes), func(n *note) bool { return n.Span < span })
+		notes := o.Notes
 		// A file that the command only opened, and that another program wrote, starts anew after that.
-		for len(notes) > 0 && notes[0].Opened && notes[0].Shared {
+		for len(notes) > 0 && (notes[0].Span < span || notes[0].Opened && notes[0].Shared) {
 			notes = notes[1:]
 		}
 		if len(notes) == 0 {

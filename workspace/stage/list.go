@@ -24,6 +24,7 @@ type lister struct {
 	// tooDeep says that some changes were left out.
 	tooDeep bool
 	host    nolinks.Cursor
+	layer   *nolinks.Survey
 	// manifest is nil for an overlay.
 	manifest map[string]copied
 	// scanned are the host's directories as the run began; nil until needed.
@@ -76,6 +77,11 @@ func (l *lister) list() error {
 		if err := l.collect(); err != nil {
 			return err
 		}
+	}
+	const usualDepth = 32
+	l.layer = nolinks.NewSurvey(l.upper, usualDepth)
+	if !l.Copied {
+		l.entries = slices.Grow(l.entries, l.layer.Count+1)
 	}
 	old, top := nolinks.Lstat(l.Base), nolinks.Lstat(l.upper)
 	if !old.IsDir() {
@@ -133,7 +139,7 @@ func (l *lister) below(at level) error {
 		l.tooDeep = true
 		return nil
 	}
-	items, err := nolinks.ReadDir(l.at(at.path))
+	items, err := l.layer.ReadDir(l.at(at.path))
 	if err != nil {
 		return err
 	}

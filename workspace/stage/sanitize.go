@@ -9,6 +9,7 @@ import (
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/parallel"
 	"cagerun/internal/statedir"
 	"cagerun/policy"
 	"cagerun/workspace/change"
@@ -17,23 +18,30 @@ import (
 // Ready prepares the judged entries of these layers for the user's tree. It gives
 // the files that no entry needs, as paths below the run's folder.
 func (layers Layers) Ready(entries []change.Entry) (spare []string, err error) {
+	gone := sync.OnceValue(func() departed { return departedIn(entries) })
+	removes := slices.ContainsFunc(entries, func(e change.Entry) bool { return e.Old.IsDir() && !e.New.Exists() })
 	for _, l := range layers {
-		s := &sanitizer{Layer: l, groups: map[string]uint32{}, departed: sync.OnceValue(func() departed { return departedIn(entries) })}
-		s.removes = slices.ContainsFunc(entries, func(e change.Entry) bool { return e.Old.IsDir() && !e.New.Exists() })
-		for i := 0; i < len(entries) && err == nil; i++ {
-			if e := &entries[i]; e.Tree == l.Index && e.New.Exists() && e.Rule != policy.SecretLeak {
-				if e.InPlace {
-					e.New.Mode &= unix.S_IFMT | nolinks.Permissions
-					continue
-				}
-				if e.Merged != nil {
-					err = rewriteInLayer(e.NewAt, &e.New, e.Merged)
-				}
-				err = cmp.Or(err, s.sanitize(e))
-				e.New.Ctime, e.New.Inode = 0, 0 // the move into the tree changes both
+		// New files with one name are the many, and what is done to one concerns no other.
+		var added, others []*change.Entry
+		for i := range entries {
+			switch e := &entries[i]; {
+			case e.Tree != l.Index || !e.New.Exists() || e.Rule == policy.SecretLeak:
+			case e.New.Linked() || e.Old.Exists() || e.Merged != nil:
+				others = append(others, e)
+			default:
+				added = append(added, e)
 			}
 		}
-		s.files.Close()
+		var mu sync.Mutex
+		ready := func(part []*change.Entry) {
+			s := &sanitizer{Layer: l, groups: map[string]uint32{}, departed: gone, removes: removes}
+			failed := s.ready(part)
+			mu.Lock()
+			defer mu.Unlock()
+			err = cmp.Or(err, failed)
+		}
+		parallel.InParts(added, ready)
+		ready(others)
 		spare = append(spare, l.spare...)
 	}
 	return spare, err
@@ -46,6 +54,26 @@ type sanitizer struct {
 	departed func() departed
 	// removes says that the run removes a directory, which it may have renamed.
 	removes bool
+}
+
+func (s *sanitizer) ready(entries []*change.Entry) error {
+	defer s.files.Close()
+	for _, e := range entries {
+		if e.InPlace {
+			e.New.Mode &= unix.S_IFMT | nolinks.Permissions
+			continue
+		}
+		if e.Merged != nil {
+			if err := rewriteInLayer(e.NewAt, &e.New, e.Merged); err != nil {
+				return err
+			}
+		}
+		if err := s.sanitize(e); err != nil {
+			return err
+		}
+		e.New.Ctime, e.New.Inode = 0, 0 // the move into the tree changes both
+	}
+	return nil
 }
 
 // sanitize readies the new file of an entry for the user's tree: no setuid or

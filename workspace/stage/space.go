@@ -21,8 +21,11 @@ func SpaceAt(dir string) Space {
 
 // LostSince is what has gone from the drive, with each new file as one block.
 func (s Space) LostSince(then Space) int64 {
-	return max(then.Free-s.Free, 0) + 4096*max(then.freeFiles-s.freeFiles, 0)
+	return max(then.Free-s.Free, 0) + 4096*s.FilesSince(then)
 }
+
+// FilesSince is how many more files the drive holds.
+func (s Space) FilesSince(then Space) int64 { return max(then.freeFiles-s.freeFiles, 0) }
 
 // Low reports whether the reserve is touched: 5% of the drive, at most 1 GiB.
 func (s Space) Low(more int64) bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,6 +37,8 @@ type Inotify struct {
 	fd int
 	// stopped is an eventfd that ends every Wait for good.
 	stopped int
+	// first holds the usual few events, so that reading them is one system call.
+	first [4096]byte
 
 	mu          sync.Mutex
 	dirs, files map[int32]string
@@ -111,16 +114,18 @@ func (w *Inotify) stop() {
 
 // Read gives the events so far, and none that come meanwhile, so a flood cannot hold it.
 func (w *Inotify) Read() []Event {
-	size := w.queued()
-	if size == 0 {
-		return nil
+	const longest = unix.SizeofInotifyEvent + unix.NAME_MAX + 1
+	size, _ := unix.Read(w.fd, w.first[:])
+	data := w.first[:max(size, 0)]
+	if len(w.first)-size < longest { // the next may not have fitted
+		rest := make([]byte, w.queued())
+		size, _ = unix.Read(w.fd, rest)
+		data = slices.Concat(data, rest[:max(size, 0)])
 	}
-	data := make([]byte, size)
-	size, _ = unix.Read(w.fd, data) // whatever is left stays queued
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var events []Event
-	for data = data[:max(size, 0)]; len(data) > 0; {
+	for len(data) > 0 {
 		wd, mask := int32(binary.NativeEndian.Uint32(data)), binary.NativeEndian.Uint32(data[4:])
 		end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(data[12:])
 		switch name := unix.ByteSliceToString(data[unix.SizeofInotifyEvent:end]); {
