@@ -6,6 +6,8 @@ LDFLAGS := -s -w -X main.version=$(VERSION) -linkmode external -extldflags -stat
 GOBUILD := -tags $(TAGS) -trimpath -buildvcs=false
 PKG     ?= ./...
 PREFIX  ?= /usr/local
+# The Landlock ABI of Linux 6.12, which the benchmarks stay within.
+LANDLOCK ?= 6
 # Only bash expands the tilde in PREFIX=~/.local.
 override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
@@ -74,8 +76,9 @@ vm: $(if $(findstring arm64,$(VM)),build-arm64,build)
 	@scripts/setup vm
 	scripts/vm/run -m $(or $(VM),debian12) $(or $(SCRIPT),$(error name a shell script: make vm SCRIPT=FILE))
 
-bench: build
-	@scripts/setup bench
+bench:
+	@scripts/setup build bench
+	go build $(GOBUILD) -ldflags '$(LDFLAGS) -X cagerun/rootfs.highestLandlock=$(LANDLOCK)' -o bin/cagerun-bench ./cmd/cagerun
 	go run $(GOBUILD) ./scripts/bench -only '$(ONLY)' $(BENCHFLAGS)
 
 clean:

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 
 	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
@@ -17,11 +18,17 @@ const (
 	landlockSockets  = 9
 )
 
+// highestLandlock is set by the linker for the benchmarks, which time the path that older kernels take.
+var highestLandlock string
+
 // LandlockABI gives the kernel's Landlock version, or 0.
 func LandlockABI() int {
 	landlockKnown.Do(func() {
 		if abi, err := landlock.LandlockGetABIVersion(); err == nil {
 			landlockABI = abi
+		}
+		if highest, err := strconv.Atoi(highestLandlock); err == nil {
+			landlockABI = min(landlockABI, highest)
 		}
 	})
 	return landlockABI

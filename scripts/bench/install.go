@@ -20,8 +20,7 @@ func install(b *bench) {
 	files := count()
 	fresh := func(install contender) contender {
 		return func() time.Duration {
-			s.putAside("node_modules")
-			took := install()
+			took := s.idly("node_modules", install)()
 			if found := count(); found != files {
 				failf("%d of %d files were installed", found, files)
 			}
@@ -29,10 +28,11 @@ func install(b *bench) {
 		}
 	}
 	argv := strings.Fields("npm ci --offline --ignore-scripts --no-audit --no-fund")
-	times := b.race(5, fresh(s.caged(argv...)), fresh(s.live(argv...)), fresh(s.timed(argv...)))
+	times := b.race(5, fresh(s.caged(argv...)), fresh(s.live(argv...)), fresh(s.timed(argv...)), s.idly("node_modules", s.onBareOverlay(argv...)))
 	for i, mode := range []string{"staged", "live"} {
 		b.ratio(fmt.Sprintf("`npm ci` of %d files from a warm cache, %s", files, mode), times[i], "native", times[2], 1.15)
 	}
+	b.ratio("the same on a bare overlay, with no cage", times[3], "native", times[2], noTarget)
 }
 
 // realProject makes a site that works in a project of scripts/real-project, which takes these arguments.
@@ -46,12 +46,15 @@ func (b *bench) realProject(source string) *site {
 	return s
 }
 
-// putAside moves a folder out of the project, and waits until the drive is idle: one contender's
+// idly first moves a job's folder out of the project, and waits until the drive is idle: one contender's
 // writing would slow the next. It is not removed, because ext4 spends time passing over inodes
 // that were freed lately.
-func (s *site) putAside(dir string) {
-	if err := os.Rename(s.path(dir), must(os.MkdirTemp(s.home, "aside"))+"/files"); !os.IsNotExist(err) {
-		check(err)
+func (s *site) idly(dir string, job contender) contender {
+	return func() time.Duration {
+		if err := os.Rename(s.path(dir), must(os.MkdirTemp(s.home, "aside"))+"/files"); !os.IsNotExist(err) {
+			check(err)
+		}
+		s.run("sync", "-f", ".")
+		return job()
 	}
-	s.run("sync", "-f", ".")
 }

@@ -1,4 +1,4 @@
-// Command bench times bin/cagerun beside its peers and prints the medians and
+// Command bench times cagerun beside its peers and prints the medians and
 // ratios as Markdown. Contenders take turns within one run, so a ratio holds
 // on a busy machine even when the times do not. Run it with `make bench`.
 package main
@@ -53,7 +53,7 @@ func failf(format string, args ...any) { check(fmt.Errorf(format, args...)) }
 
 func main() {
 	only := flag.String("only", "", "comma-separated `topics` to run, of "+strings.Join(slices.Sorted(maps.Keys(topics)), ", "))
-	binary := flag.String("binary", "bin/cagerun", "the cagerun to time")
+	binary := flag.String("binary", "bin/cagerun-bench", "the cagerun to time")
 	b := &bench{}
 	flag.BoolVar(&b.quick, "quick", false, "only check that the benchmarks work")
 	flag.Parse()

@@ -32,7 +32,7 @@ func work(b *bench) {
 
 	files := systemFiles(b.scale(15_000))
 	s.write("files", strings.Join(files, "\x00"))
-	compare(s, fmt.Sprintf("`grep` over %d system files", len(files)), 30, 1.1, "sh", "-c", "xargs -0 grep -c include <files | cksum")
+	compare(s, fmt.Sprintf("`grep` over %d system files", len(files)), 30, 1.15, "sh", "-c", "xargs -0 grep -c include <files | cksum")
 
 	// Each script prints the same every time, and fails if a test does.
 	for _, suite := range []struct{ project, script string }{

@@ -34,7 +34,7 @@ func workspace(b *bench) {
 	b.ratio("the same in the large repository", times[1], "in the empty one", times[0], noTarget)
 
 	b.reading("staged", (*site).caged, 1.5)
-	b.unpacking("staged and applied", (*site).caged)
+	b.unpacking("staged", (*site).caged)
 }
 
 // A mode is a way to time a command in a cage.
@@ -71,8 +71,7 @@ func (b *bench) unpacking(name string, caged mode) {
 	s.write("source.tar", sourceArchive(files))
 	fresh := func(unpack contender) contender {
 		return func() time.Duration {
-			s.putAside("source")
-			took := unpack()
+			took := s.idly("source", unpack)()
 			if found := s.run("sh", "-c", "find source -type f | wc -l"); found != strconv.Itoa(files) {
 				failf("%s of %d files were unpacked", found, files)
 			}
@@ -80,11 +79,19 @@ func (b *bench) unpacking(name string, caged mode) {
 		}
 	}
 	argv := []string{"tar", "xf", "source.tar"}
-	times := b.race(5, fresh(caged(s, argv...)), caged(s, "true"), fresh(s.timed(argv...)), s.timed("true"))
+	contenders := []contender{fresh(caged(s, argv...)), caged(s, "true"), fresh(s.timed(argv...)), s.timed("true")}
+	if name == "staged" {
+		contenders = append(contenders, s.idly("source", s.onBareOverlay(argv...)))
+	}
+	times := b.race(5, contenders...)
 	b.ratio(fmt.Sprintf("`tar xf` of %d source files, %s, start-up aside", files, name), times[0]-times[1], "native", times[2]-times[3], noTarget)
 	const target = 18 * time.Microsecond
-	added := (times[0] - times[1] - times[2] + times[3]) / time.Duration(files)
-	b.row("the time added for each file", fmt.Sprint(added.Microseconds(), " µs"), "", "", "", fmt.Sprint("within ", target), added <= target)
+	perFile := func(took time.Duration) time.Duration { return (took - times[2]) / time.Duration(files) }
+	added, peer, bare := perFile(times[0]-times[1]+times[3]), "", ""
+	for _, took := range times[4:] {
+		peer, bare = "a bare overlay", fmt.Sprint(perFile(took).Microseconds(), " µs")
+	}
+	b.row("the time added for each file", fmt.Sprint(added.Microseconds(), " µs"), peer, bare, "", fmt.Sprint("within ", target), added <= target)
 }
 
 // sourceArchive gives a tar of files that are sized as source is: half are under
