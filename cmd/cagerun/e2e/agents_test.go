@@ -60,7 +60,7 @@ var codexFolder = sync.OnceValues(func() (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
-	return dir, shareTree(cache+"/node_modules/@openai", dir)
+	return dir, shareTree(cache+"/node_modules/@openai", dir+"/@openai")
 })
 
 // shareTree copies a folder, by hard links where it can.

@@ -28,7 +28,7 @@ func suitesBeside(name string, install func() (string, error)) func() (string, e
 		if err := os.CopyFS(dir, os.DirFS("testdata/e2b")); err != nil {
 			return "", err
 		}
-		return dir, shareTree(cache+"/node_modules", dir)
+		return dir, shareTree(cache+"/node_modules", dir+"/node_modules")
 	})
 }
 
