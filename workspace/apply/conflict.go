@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/inuse"
@@ -63,7 +64,11 @@ func someOf(paths []string) string {
 // time are left out of the choice instead.
 func (p *Plan) busy(d direction, chosen []bool) (at []int) {
 	var single, linked []int
+	ownLocks := map[string]bool{}
 	for i := range p.Entries {
+		if name := p.Entries[i].Name(); strings.HasSuffix(name, ".lock") {
+			ownLocks[name] = true
+		}
 		switch from, _ := d.sides(&p.Entries[i]); {
 		case !chosen[i] || !p.Entries[i].Displaces(from):
 		case from.Linked():
@@ -78,7 +83,7 @@ func (p *Plan) busy(d direction, chosen []bool) (at []int) {
 		defer tree.Close()
 		for _, i := range part {
 			place, err := tree.At(p.Entries[i].Name())
-			used[i] = err == nil && inuse.Busy(place)
+			used[i] = err == nil && (inuse.Busy(place) || lockedByGit(&p.Entries[i], ownLocks))
 		}
 	}
 	parallel.InParts(single, test)
@@ -93,6 +98,26 @@ func (p *Plan) busy(d direction, chosen []bool) (at []int) {
 	return at
 }
 
+// lockedByGit reports that git is about to replace a file of its own, as it is while an editor is open
+// for `git commit -a`. It waits out the short lock of an editor's `git status`.
+func lockedByGit(e *change.Entry, ownLocks map[string]bool) bool {
+	const tries, pause = 10, 10 * time.Millisecond
+	lock := e.Name() + ".lock"
+	if !e.InGit() || ownLocks[lock] {
+		return false
+	}
+	for range tries {
+		if !nolinks.Lstat(lock).Exists() {
+			return false
+		}
+		if e.Quiet {
+			break // it is left out, at no loss
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
 func (p *Plan) busyError(at ...int) *ConflictError {
 	const mostNamed = 100
 	var paths []string
@@ -101,7 +126,12 @@ func (p *Plan) busyError(at ...int) *ConflictError {
 	}
 	users, err := inuse.Users(paths), &ConflictError{}
 	for _, i := range at {
-		err.Busy = append(err.Busy, BusyFile{change.Display(p.Entries[i].Name(), string(p.Root)), users[p.Entries[i].Name()]})
+		e := &p.Entries[i]
+		file := BusyFile{change.Display(e.Name(), string(p.Root)), users[e.Name()]}
+		if file.User == "" && e.InGit() && nolinks.Lstat(e.Name()+".lock").Exists() {
+			file.User = "git (" + file.Path + ".lock)"
+		}
+		err.Busy = append(err.Busy, file)
 	}
 	return err
 }

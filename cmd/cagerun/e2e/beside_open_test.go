@@ -94,6 +94,37 @@ func TestUndoLeavesAFileThatIsInUse(t *testing.T) {
 	})
 }
 
+// While its editor is open, git has closed the lock that will become the index.
+func TestIndexThatGitHasLockedIsNeverDisplaced(t *testing.T) {
+	const commit = `echo mine >>README.md; GIT_EDITOR='f() { echo paused; read _; echo Mine >"$1"; }; f' git commit -qa`
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		h.prepare("echo old >README.md; git init -q; git add .; git commit -qm Start")
+		editing := func() *process {
+			p := h.startPiped(h.command("sh", "-c", commit))
+			p.expect("paused\n")
+			return p
+		}
+		for _, mode := range []string{"--live=false", "--live"} {
+			h.sh("date +%N >>made; git add made", mode).passed()
+			git := editing()
+			h.cagerun("undo", "last").status(5).stderrHas(".git/index.lock")
+			git.resume().status(0)
+		}
+
+		run := h.paused("echo new >new; git add new; pause")
+		git := editing()
+		run.resume().held(policy.WriteConflict).stderrHas(".git/index.lock")
+		h.wantAbsent("new")
+		h.sh("touch made; git status >/dev/null; echo other >other").passed()
+		git.resume().status(0)
+
+		h.sh("git add other").passed()
+		h.prepare("touch .git/index.lock")
+		h.sh("rm .git/index.lock; git rm -q --cached other").passed()
+		h.native("git", "status", "--short", "other").prints("?? other\n")
+	})
+}
+
 func TestUnchangedFileIsNeverSwapped(t *testing.T) {
 	bothModes(t, rootAndUser, func(_ *testing.T, h *host, flags ...string) {
 		h.prepare("echo one >app.log; echo pair >a; ln a b")
