@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"cagerun/internal/osfile"
 	"cagerun/policy"
 	"cagerun/receipt"
 	"cagerun/seccomp"
@@ -111,7 +112,7 @@ func (r *run) unrecorded() []string { return slices.Concat(r.network.secrets.Val
 func (r *run) maybeSecret() []string {
 	values := slices.Clone(r.MaybeSecret)
 	for _, name := range r.policy.Env {
-		if value, set := policy.Getenv(r.Environ, name); set && (!filepath.IsAbs(value) || !present(value)) {
+		if value, set := policy.Getenv(r.Environ, name); set && (!filepath.IsAbs(value) || !osfile.Exists(value)) {
 			values = append(values, value)
 		}
 	}

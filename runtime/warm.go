@@ -5,8 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"cagerun/internal/osfile"
 	"cagerun/receipt"
 	"cagerun/rootfs"
 	"cagerun/rootfs/plan"
@@ -36,7 +35,7 @@ func (r *run) resume(plan *plan.Plan, program *wire.Program) (err error) {
 	if err := r.Await(); err != nil {
 		return err
 	}
-	if now, err := readCeiling(); err != nil || now.text != r.ceiling.text || slices.ContainsFunc(absent, present) {
+	if now, err := readCeiling(); err != nil || now.text != r.ceiling.text || slices.ContainsFunc(absent, osfile.Exists) {
 		return ErrUnfit
 	}
 	if err := rootfs.FillScratch(plan, r.scratchDir(), r.ScratchFiles, rootfs.Options{UID: r.id.CageUID, GID: r.id.CageGID, Idmap: r.id.Root()}); err != nil {
@@ -67,5 +66,3 @@ func (r *run) resume(plan *plan.Plan, program *wire.Program) (err error) {
 	}
 	return nil
 }
-
-func present(path string) bool { return unix.Access(path, unix.F_OK) == nil }

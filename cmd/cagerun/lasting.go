@@ -16,6 +16,7 @@ import (
 
 	"cagerun/internal/child"
 	"cagerun/internal/nolinks"
+	"cagerun/internal/osfile"
 	"cagerun/internal/termtext"
 	"cagerun/policy"
 	"cagerun/receipt"
@@ -109,9 +110,7 @@ func supervise(parent *child.Conn, order startOrder) (string, error) {
 	req.Redact, req.MaybeSecret = order.Redact, order.MaybeSecret
 	req.Warn = func(line string) { _ = parent.Send(child.Encode(lasting.Warning{Text: line})) } // Ready meets a parent that has gone
 	req.Lasting = &runtime.Lasting{Name: order.Name, Idle: order.Idle, Ready: func(id string) {
-		for _, fd := range inherited {
-			_ = unix.Close(fd)
-		}
+		osfile.CloseDescriptors(inherited...)
 		if parent.Send(child.Encode(id)) != nil {
 			abandon() // start was interrupted, and its user expects no cage
 		}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/internal/child"
+	"cagerun/internal/osfile"
 	"cagerun/runtime/stdio"
 )
 
@@ -88,9 +89,7 @@ func (p *Process) Wait() (Exit, error) { return p.exit(), nil }
 // Close kills the command's process group if the command still runs, and closes the streams.
 func (p *Process) Close() {
 	p.call.Close()
-	for _, f := range []*os.File{p.Stdin, p.Stdout, p.Stderr} {
-		_ = f.Close() // it may be nil, or closed
-	}
+	osfile.CloseAll(p.Stdin, p.Stdout, p.Stderr)
 }
 
 // Run runs a command on three files, none of them a terminal. Unlike Start, it lets go of them when
