@@ -104,7 +104,7 @@ func size(name, help string, field func(*Policy) *int64) Setting {
 }
 
 func contestLimit() Setting {
-	return shownScalar("contest-limit", "N", "under --live, halt the command after N restores of one path; 0 never halts",
+	return shownScalar("contest-limit", "N", "under --live, halt the command after more than N refused attempts on one path; 0 never halts",
 		parseContestLimit, func(n *int) string { return strconv.Itoa(*n) }, func(p *Policy) **int { return &p.ContestLimit })
 }
 

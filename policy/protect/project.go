@@ -22,7 +22,7 @@ const (
 
 // Project is a parsed .cage.yaml. It can only add to the built-in rules.
 type Project struct {
-	// ContestLimit is how often one path is restored before the command is halted; 0 never halts.
+	// ContestLimit is how many attempts on one path may be refused before the command is halted; 0 never halts.
 	ContestLimit int
 	// Frozen reverts changes to lockfiles and manifests.
 	Frozen    bool
