@@ -66,7 +66,7 @@ test-real: build
 	@scripts/setup real everyday
 	@scripts/ci/kubernetes
 	cd cmd/cagerun/e2e && CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun \
-		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 90m -run 'TestReal(Projects|Agents|Framework|Commands|Manifests|Releases)/($(value RUN))'
+		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 90m -run 'TestReal(Projects|Agents|Framework|Commands|Manifests|Releases|UpdateChecks)/($(value RUN))'
 
 test-vm: build $(if $(findstring arm64,$(or $(VM),arm64)),build-arm64)
 	@scripts/setup vm test

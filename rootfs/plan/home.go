@@ -63,5 +63,8 @@ func (p *Plan) AddIdentity() {
 		p.pinPnpmStore(p.pnpmStore)
 	}
 	p.addDetours()
+	if l.Workspace != "" {
+		p.answerUpdateCheck()
+	}
 	p.addGit()
 }
