@@ -11,7 +11,7 @@ LANDLOCK ?= 6
 # Only bash expands the tilde in PREFIX=~/.local.
 override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-# Tools and the VM image are large and slow to make, so all clones share them.
+# Tools and the VM images are large and slow to make, so all clones share them.
 export CAGERUN_DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cagerun-dev
 export CGO_ENABLED := 1
 
