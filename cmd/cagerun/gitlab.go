@@ -20,7 +20,7 @@ import (
 	"cagerun/runtime"
 	"cagerun/runtime/lasting"
 	"cagerun/service/gitlab"
-	"cagerun/workspace/decide"
+	"cagerun/workspace/apply"
 )
 
 // abandonedAfter ends the cage of a job whose runner has died between two steps.
@@ -236,10 +236,10 @@ func judgeJob(ctx context.Context, c *caller, job *gitlab.Job) (passed bool, err
 	}
 	if lostCacheRace(result.Receipt) {
 		warnf("another job saved this cache first, so this job's copy is discarded; that does not fail the job")
-		report(deciding(func(d *decide.Decider) error {
-			_, err := d.Discard(result.Receipt, nil)
-			return err
-		}))
 	}
-	return jobPasses(result.Receipt), nil
+	if passed = jobPasses(result.Receipt); passed {
+		// Else the state folder would keep each version of each cache for weeks, for an undo that nobody makes.
+		report(apply.FreeRun(req.StateDir, result.Receipt.ID))
+	}
+	return passed, nil
 }

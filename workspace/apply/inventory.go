@@ -57,6 +57,15 @@ func Inventory(stateDir string) (items []Item) {
 	return items
 }
 
+// FreeRun removes whatever is kept of one run's changes.
+func FreeRun(stateDir, id string) error {
+	item := Item{dir: filepath.Join(stateDir, statedir.Changes, id)}
+	if err := item.Free(); !nolinks.Missing(err) {
+		return err
+	}
+	return nil
+}
+
 // Free removes an item, unless a cagerun is using it or has died while moving it.
 func (item *Item) Free() error {
 	lock, err := statedir.LockDir(item.dir, unix.LOCK_EX|unix.LOCK_NB)

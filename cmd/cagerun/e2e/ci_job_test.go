@@ -202,6 +202,9 @@ func TestGitLabJobsAreKeptApart(t *testing.T) {
 		quick.step("upload_artifacts_on_success", "echo quick >~/cache/cache.zip").status(0)
 		slow.step("upload_artifacts_on_success", "true").status(0).stderrHas("discarded")
 		h.wantFile(caches+"/git.example.test-3-protected/cache.zip", "quick\n")
+		if kept, _ := filepath.Glob(h.path("~/.local/state/cagerun/changes/*")); len(kept) != 1 {
+			h.t.Errorf("only the BLOCKED job's copy of a cache is to be kept, and there are %q", kept)
+		}
 	})
 }
 
@@ -272,6 +275,8 @@ ACT_DISABLE_VERSION_CHECK=1 ./act push --platform host=-self-hosted --directory 
 		}
 		job := func(dependency string) *result { return begin(dependency).wait() }
 		job("thief").status(3).stderrHas("BLOCKED", token)
+		h.write("~/.config/cagerun/config.yaml", h.read("~/.config/cagerun/config.yaml")+"  patient: {extends: ci, fail-fast: false}\n")
+		h.setenv("PROFILE", "patient")
 		job("caller").status(3).stderrHas("BLOCKED", "other.example.test")
 		w.neverSaw("other.example.test", "/artifacts")
 		if n := strings.Count(w.arrivals.String(), canary); n != 4 {
