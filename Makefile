@@ -63,10 +63,10 @@ test: build lint
 		go test $(GOBUILD) -json -count=1 -vet=off -parallel $$((2 * $$(nproc))) -timeout 30m $(if $(RUN),-run '$(value RUN)') $(PKG)
 
 test-real: build
-	@scripts/setup real everyday
+	@scripts/setup real pods everyday
 	@scripts/ci/kubernetes
 	cd cmd/cagerun/e2e && CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun \
-		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 90m -run 'TestReal(Projects|Agents|Framework|Commands|Manifests|Releases|UpdateChecks)/($(value RUN))'
+		go test $(GOBUILD) -tags $(TAGS),real -v -timeout 90m -run 'TestReal(Projects|Agents|Framework|Commands|Manifests|Runner|Releases|UpdateChecks)/($(value RUN))'
 
 test-vm: build $(if $(findstring arm64,$(or $(VM),arm64)),build-arm64)
 	@scripts/setup vm test

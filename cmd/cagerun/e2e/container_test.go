@@ -11,11 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// podman readies Debian's podman with cagerun's image, in the host's own folders, and gives the start of its command line.
-func (h *host) podman(t *testing.T) []string {
+// readyForPodman gives the host folders of its own for podman's state, and a user the ids that it needs.
+func (h *host) readyForPodman(t *testing.T) {
 	t.Helper()
-	h.need("podman", "runc", "newuidmap")
-	image := h.packed(t, "oci")
 	for _, dir := range []string{"/run", "/var/lib", "/var/tmp"} { // so that nothing of it reaches the machine
 		h.mount("tmpfs", dir, "tmpfs", 0)
 	}
@@ -37,6 +35,14 @@ func (h *host) podman(t *testing.T) []string {
 			}
 		})
 	}
+}
+
+// podman readies Debian's podman with cagerun's image, in the host's own folders, and gives the start of its command line.
+func (h *host) podman(t *testing.T) []string {
+	t.Helper()
+	h.need("podman", "runc", "newuidmap")
+	image := h.packed(t, "oci")
+	h.readyForPodman(t)
 	// Debian 12's crun does not support a host that has cgroups of both versions.
 	podman := []string{"podman", "--runtime", "runc", "--root", h.Base + "/storage", "--runroot", "/var/tmp/run", "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs", "--events-backend", "none"}
 	h.must(append(podman, "load", "--input", image)...)

@@ -5,24 +5,41 @@ package e2e
 import (
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"cagerun/scripts/testenv"
 )
 
-// No kubelet runs here: this shows only that the API server takes the manifests and their pods.
+// kubernetesTools puts what scripts/ci/kubernetes has fetched where every identity can run it.
+var kubernetesTools = sync.OnceValues(func() (string, error) {
+	cached, err := testenv.Kubernetes()
+	if err != nil {
+		return "", err
+	}
+	return suiteDir + "/kubernetes", shareTree(cached, suiteDir+"/kubernetes")
+})
+
+// needKubernetes copies the shipped manifests to the folder "manifests", and gives the folder of the tools.
+func (h *host) needKubernetes(program string) string {
+	h.t.Helper()
+	h.needPrivilege() // for a network namespace
+	if cached, _ := testenv.Kubernetes(); !h.exists(cached + "/bin/" + program) {
+		h.t.Skipf("needs %s, which scripts/ci/kubernetes takes from conda-forge", program)
+	}
+	tools, err := kubernetesTools()
+	check(h.t, err)
+	h.prependPath(tools + "/bin")
+	check(h.t, os.CopyFS(h.path("manifests"), os.DirFS("../../../examples/kubernetes")))
+	return tools
+}
+
+// No kubelet runs here. The API server shows that it takes the manifests and their pods, and podman runs those.
 func TestRealManifests(t *testing.T) {
-	t.Run("kubernetes", func(t *testing.T) {
+	t.Run("kubernetes-pods", func(t *testing.T) { each(t, oneUser, playManifests) })
+	t.Run("kubernetes-api", func(t *testing.T) {
 		each(t, oneUser, func(t *testing.T, h *host) {
-			h.needPrivilege() // for a network namespace
-			cached, err := testenv.Kubernetes()
-			check(t, err)
-			if !h.exists(cached + "/bin/kube-apiserver") {
-				t.Skip("needs kube-apiserver and etcd, from conda-forge or its makers")
-			}
-			check(t, shareTree(cached, suiteDir+"/kubernetes"))
-			h.prependPath(suiteDir + "/kubernetes/bin")
-			check(t, os.CopyFS(h.path("manifests"), os.DirFS("../../../examples/kubernetes")))
+			h.needKubernetes("kube-apiserver")
 			h.must("openssl", "genrsa", "-out", "accounts.key", "2048")
 			h.start(h.command("etcd", "--data-dir", "etcd", "--listen-client-urls", "http://127.0.0.1:2379", "--advertise-client-urls", "http://127.0.0.1:2379"))
 			server := h.start(h.command("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=certs", "--bind-address=127.0.0.1",

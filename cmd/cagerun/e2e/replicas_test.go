@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
@@ -10,44 +11,59 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
-// podsAnswer is a cluster's resolver, for the headless Service pods.test with two pods on loopback.
-func podsAnswer(m *dnsmessage.Message) *dnsmessage.Message {
-	q := m.Questions[0]
-	m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
-	pods, ok := map[string][]byte{"pods.test.": {10, 11}, "cagerun-0.pods.test.": {10}, "cagerun-1.pods.test.": {11}}[q.Name.String()]
-	if !ok {
-		m.RCode = dnsmessage.RCodeNameError
+// podsResolver is a cluster's resolver, for a headless Service whose pods have these addresses.
+func podsResolver(service string, pods ...string) func(*dnsmessage.Message) *dnsmessage.Message {
+	names := map[string][]string{service + ".": pods}
+	for i, pod := range pods {
+		names[fmt.Sprintf("cagerun-%d.%s.", i, service)] = []string{pod}
 	}
-	for _, pod := range pods {
-		if q.Type == dnsmessage.TypeA {
-			m.Answers = append(m.Answers, dnsmessage.Resource{
-				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 5}, Body: &dnsmessage.AResource{A: [4]byte{127, 0, 0, pod}},
-			})
+	return func(m *dnsmessage.Message) *dnsmessage.Message {
+		q := m.Questions[0]
+		m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
+		addresses, ok := names[q.Name.String()]
+		if !ok {
+			m.RCode = dnsmessage.RCodeNameError
 		}
+		for _, address := range addresses {
+			if q.Type == dnsmessage.TypeA {
+				m.Answers = append(m.Answers, dnsmessage.Resource{
+					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 5}, Body: &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()},
+				})
+			}
+		}
+		return m
 	}
-	return m
+}
+
+const replicasToken = "the-token-of-both-replicas-0123456789"
+
+// replicasProxy waits until the proxy on port 8080 reaches a replica. If it never does, the test fails with its log.
+func (h *host) replicasProxy(p *process) *service {
+	h.t.Helper()
+	proxy := h.clientOf(p, "tcp", "127.0.0.1:8080")
+	if !eventually(func() bool { return proxy.call("/sandboxes", "{}").Status == http.StatusUnauthorized || proxy.ended() }) || proxy.ended() {
+		h.t.Fatalf("the proxy reaches no replica:\n%s", proxy.stderr.String())
+	}
+	proxy.Base, proxy.Token = "http://127.0.0.1:8080", replicasToken
+	return proxy
 }
 
 func TestE2BReplicasBehindOneAddress(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.need("haproxy")
 		pass := h.suite(clientSuites, "replicas.mjs")
-		w := newWorldOf(h, podsAnswer)
-		const token = "the-token-of-both-replicas-0123456789"
-		h.setenv("CAGERUN_TOKEN", token)
+		addresses := []string{"127.0.0.10", "127.0.0.11"}
+		w := newWorldOf(h, podsResolver("pods.test", addresses...))
+		h.setenv("CAGERUN_TOKEN", replicasToken)
 		var pods []*service
-		for i := range 2 {
+		for i, address := range addresses {
 			h.setenv("XDG_STATE_HOME", h.path(fmt.Sprint("~/state", i)))
-			pods = append(pods, h.serve("--listen", fmt.Sprintf("127.0.0.1%d:7463", i), "--replica", fmt.Sprint("cagerun-", i), "--drain", "1h"))
+			pods = append(pods, h.serve("--listen", address+":7463", "--replica", fmt.Sprint("cagerun-", i), "--drain", "1h"))
 		}
 		h.setenv("PODS", "pods.test")
 		h.setenv("REPLICAS", fmt.Sprint(pods[0].Cmd.Process.Pid, pods[1].Cmd.Process.Pid))
-		proxy := h.clientOf(h.start(h.command("haproxy", "-db", "-f", h.write("~/haproxy.cfg", source(t, "examples/kubernetes/haproxy.cfg")))), "tcp", "127.0.0.1:8080")
-		if !eventually(func() bool { return proxy.call("/sandboxes", "{}").Status == http.StatusUnauthorized || proxy.ended() }) || proxy.ended() {
-			t.Fatalf("the proxy reaches no replica:\n%s", proxy.stderr.String())
-		}
-		proxy.Base, proxy.Token = "http://127.0.0.1:8080", token
-		pass(proxy)
+		h.setenv("ADDRESSES", strings.Join(addresses, " "))
+		pass(h.replicasProxy(h.start(h.command("haproxy", "-db", "-f", h.write("~/haproxy.cfg", source(t, "examples/kubernetes/haproxy.cfg"))))))
 		pods[0].wait().status(0)
 		if lookups := w.lookups.String(); !strings.Contains(lookups, "cagerun-7.pods.test") || strings.Contains(lookups, "other") {
 			t.Errorf("the proxy looked up:\n%s", lookups)

@@ -1,4 +1,4 @@
-// Two replicas, whose pids are in $REPLICAS, stand behind the one address.
+// Two replicas, whose pids are in $REPLICAS and whose own addresses are in $ADDRESSES, stand behind the one address.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Sandbox } from 'e2b';
@@ -6,7 +6,7 @@ import { call, into, output, until, withKey } from './support.mjs';
 
 const pids = process.env.REPLICAS.split(' ').map(Number);
 const podOf = (box) => Number(box.sandboxId.match(/-cagerun-(\d)$/)[1]);
-const direct = (pod, path) => fetch(`http://127.0.0.1${pod}:7463${path}`, { headers: withKey });
+const direct = (pod, path) => fetch(`http://${process.env.ADDRESSES.split(' ')[pod]}:7463${path}`, { headers: withKey });
 
 // onEach gives a sandbox of each pod, by its number.
 async function onEach(...pods) {
