@@ -131,19 +131,6 @@ func parseSwitch(s string) (bool, error) {
 	return v, nil
 }
 
-// ParseTimeout reads a bare number as seconds, as timeout(1) does.
-func ParseTimeout(s string) (time.Duration, error) {
-	s = strings.ToLower(strings.ReplaceAll(s, " ", ""))
-	if _, err := strconv.ParseFloat(s, 64); err == nil {
-		s += "s"
-	}
-	d, err := time.ParseDuration(s)
-	if err != nil || d <= 0 {
-		return 0, errors.New("give a positive duration such as 90s, 10m or 1h30m")
-	}
-	return d, nil
-}
-
 // parseSize refuses less than 1 MiB: "512" is far more often a forgotten unit
 // than a wish for 512 bytes.
 func parseSize(s string) (int64, error) {

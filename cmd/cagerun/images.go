@@ -79,7 +79,8 @@ func pullCommand() *cobra.Command {
 func pruneCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "prune", Short: "Remove the images, build steps, dependencies, checkouts and ended machines that no run is using", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
-	age := cmd.Flags().Duration("unused", 0, "only those not used for `DURATION`, such as 720h")
+	var age time.Duration
+	durationFlag(cmd, &age, "unused", "", policy.ParseDuration, "only those not used for `DURATION`, such as 30d")
 	cmd.RunE = withImages(func(store *image.Store, _ *cobra.Command, _ []string) error {
 		cache, err := cacheDir()
 		if err != nil {
@@ -89,9 +90,9 @@ func pruneCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		machines := machine.Prune(state, time.Now().Add(-*age))
-		pruned, err := store.Prune(time.Now().Add(-*age))
-		checkouts, checkoutErr := project.PruneCheckouts(cache, time.Now().Add(-*age))
+		machines := machine.Prune(state, time.Now().Add(-age))
+		pruned, err := store.Prune(time.Now().Add(-age))
+		checkouts, checkoutErr := project.PruneCheckouts(cache, time.Now().Add(-age))
 		pruned.Removed, err = pruned.Removed+machines+checkouts, errors.Join(err, checkoutErr)
 		switch {
 		case err != nil:

@@ -54,13 +54,10 @@ func startCommand() *cobra.Command {
 	var order startOrder
 	flags := addPolicyFlags(cmd)
 	cmd.Flags().BoolVar(&order.Scratch, "scratch", false, "work in an empty workspace that is thrown away")
-	cmd.Flags().DurationVar(&order.Idle, "idle-timeout", time.Hour, "stop the cage after this `DURATION` without an exec or a cp; 0 never does")
+	durationFlag(cmd, &order.Idle, "idle-timeout", "1h", policy.ParseDuration, "stop the cage after this `DURATION` without an exec or a cp; 0 never does")
 	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only warnings and errors")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		order.Name = args[0]
-		if order.Idle < 0 {
-			return policy.Usagef("--idle-timeout %v: give a duration such as 30m, or 0 for none", order.Idle)
-		}
 		req, err := newRequest(runtime.LastingCommand(order.Name))
 		if err != nil {
 			return err
@@ -268,7 +265,8 @@ func stopCommand(c *caller) *cobra.Command {
 		Use: "stop [flags] NAME", Short: "End a cage that start has left running, and judge its changes", DisableFlagsInUseLine: true,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: completeCage,
 	}
-	grace := cmd.Flags().Duration("grace", 5*time.Second, "give its processes this `DURATION` between SIGTERM and SIGKILL")
+	var grace time.Duration
+	durationFlag(cmd, &grace, "grace", "5s", policy.ParseDuration, "give its processes this `DURATION` between SIGTERM and SIGKILL")
 	out := addOutputFlags(cmd, c)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		req, err := newRequest(nil)
@@ -279,7 +277,7 @@ func stopCommand(c *caller) *cobra.Command {
 			req.Warn = func(string) {}
 		}
 		out.runCage = func(ctx context.Context, req *runtime.Request) (*runtime.Result, error) {
-			return stopCage(ctx, req, args[0], *grace)
+			return stopCage(ctx, req, args[0], grace)
 		}
 		result, err := out.run(cmd.Context(), req)
 		if err != nil {

@@ -30,7 +30,8 @@ func pruneStateCommand() *cobra.Command {
 	undo := cmd.Flags().Bool("undo", false, "free undo data and withheld changes")
 	caches := cmd.Flags().Bool("caches", false, "free what runs added to package caches")
 	receipts := cmd.Flags().Bool("receipts", false, "delete the sealed files of the receipt log; the rest still verifies")
-	unused := cmd.Flags().Duration("unused", 0, "with --undo, --caches or --receipts, only what was not used for `DURATION`, such as 168h")
+	var unused time.Duration
+	durationFlag(cmd, &unused, "unused", "", policy.ParseDuration, "with --undo, --caches or --receipts, only what was not used for `DURATION`, such as 7d")
 	cmd.RunE = func(cmd *cobra.Command, refs []string) error {
 		state, err := stateDir()
 		if err != nil {
@@ -49,7 +50,7 @@ func pruneStateCommand() *cobra.Command {
 		}
 		result, failed := pruned{Kept: []apply.Item{}, Freed: []apply.Item{}}, false
 		for _, item := range items {
-			asked := named[item.Name] || (*undo && item.Kind == apply.KeptUndo || *caches && item.Kind == apply.KeptCache) && time.Since(item.Used) >= *unused
+			asked := named[item.Name] || (*undo && item.Kind == apply.KeptUndo || *caches && item.Kind == apply.KeptCache) && time.Since(item.Used) >= unused
 			if !asked {
 				result.Kept = append(result.Kept, item)
 			} else if err := item.Free(); err != nil {
@@ -60,7 +61,7 @@ func pruneStateCommand() *cobra.Command {
 			}
 		}
 		if *receipts {
-			if result.Log, err = pruneLog(state, time.Now().Add(-*unused), result.Kept); err != nil {
+			if result.Log, err = pruneLog(state, time.Now().Add(-unused), result.Kept); err != nil {
 				return tamperedStatus(err)
 			}
 		}

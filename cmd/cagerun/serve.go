@@ -7,7 +7,6 @@ import (
 	"os/signal"
 	goruntime "runtime"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -25,16 +24,13 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().IntVar(&jobs.Running, "jobs", max(2, goruntime.NumCPU()), "run `N` jobs at once")
 	cmd.Flags().IntVar(&jobs.Queued, "queue", 64, "let `N` calls wait for a turn; the rest get 429")
 	cmd.Flags().IntVar(&jobs.Warm, "warm", 2, "keep `N` cages built for each kind of call")
-	cmd.Flags().DurationVar(&jobs.Runs.Timeout, "timeout", time.Minute, "stop a command of /api/run or /api/exec after this `DURATION`")
-	cmd.Flags().DurationVar(&config.Drain, "drain", 0, "when told to stop, make no more sandboxes, and give those that run this `DURATION` to end")
+	durationFlag(cmd, &jobs.Runs.Timeout, "timeout", "1m", policy.ParseTimeout, "stop a command of /api/run or /api/exec after this `DURATION`")
+	durationFlag(cmd, &config.Drain, "drain", "", policy.ParseDuration, "when told to stop, make no more sandboxes, and give those that run this `DURATION` to end")
 	sandboxes := addSandboxFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		const most = 1 << 16
-		if jobs.Running < 1 || min(jobs.Queued, jobs.Warm) < 0 || max(jobs.Running, jobs.Queued, jobs.Warm) > most || jobs.Runs.Timeout <= 0 {
-			return policy.Usagef("give --jobs from 1, --queue and --warm from 0, up to %d, and a positive --timeout", most)
-		}
-		if config.Drain < 0 {
-			return policy.Usagef("--drain %v: give a duration such as 30m, or 0 for none", config.Drain)
+		if jobs.Running < 1 || min(jobs.Queued, jobs.Warm) < 0 || max(jobs.Running, jobs.Queued, jobs.Warm) > most {
+			return policy.Usagef("give --jobs from 1, and --queue and --warm from 0, up to %d", most)
 		}
 		// A caller gets the bare cage, with no grant from the user's configuration.
 		jobs.Runs.Policy.Profile = policy.DefaultProfile

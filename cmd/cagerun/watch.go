@@ -25,13 +25,10 @@ const maxRejections = 3
 
 func watchCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "watch", Short: "Guard this project with no cage: accept or reject each protected change", Args: cobra.NoArgs}
-	typed := cmd.Flags().String("decision-timeout", "20s", "reject a change after this `DURATION` of silence")
+	var patience time.Duration
+	durationFlag(cmd, &patience, "decision-timeout", "20s", policy.ParseTimeout, "reject a change after this `DURATION` of silence")
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		patience, err := policy.ParseTimeout(*typed)
-		if err != nil {
-			return policy.Usagef("--decision-timeout: %w", err)
-		}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if !atTerminal(stdio.OwnShell{}) {
 			return policy.Usagef("watch needs a terminal to ask at; without one, use 'cagerun --live -- CMD' or 'cagerun check'")
 		}
