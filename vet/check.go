@@ -55,6 +55,14 @@ func Check(ctx context.Context, req *runtime.Request, source snippet.Source, mod
 	return CheckLater(ctx, req, source.Language, model, func() (string, error) { return source.Text, nil })
 }
 
+// packagesFor gives none with an image: the project's were installed for the host's interpreter.
+func packagesFor(req *runtime.Request, language snippet.Language) packages {
+	if req.Policy.Image != "" {
+		return packages{}
+	}
+	return findPackages(language, req.Dir, req.Home)
+}
+
 // CheckLater is Check for a snippet that await gives once the cage is built.
 func CheckLater(ctx context.Context, req *runtime.Request, language snippet.Language, model *Model, await func() (string, error)) (*runtime.Result, error) {
 	decoys := newDecoys()
@@ -65,8 +73,11 @@ func CheckLater(ctx context.Context, req *runtime.Request, language snippet.Lang
 		return nil, err
 	}
 	defer reader.close()
-	installed := findPackages(language, req.Dir, req.Home)
+	installed := packagesFor(req, language)
 	launch := launchOf(language, installed)
+	if req.Policy.Image != "" || req.Policy.Workdir != "" { // the snippet lies here, whatever folder they name
+		req.Policy.Workdir = runtime.ScratchDir
+	}
 	interpreter, wrapped, err := findInterpreter(ctx, req, &launch)
 	if err != nil {
 		return nil, err
@@ -80,7 +91,7 @@ func CheckLater(ctx context.Context, req *runtime.Request, language snippet.Lang
 		}
 		// While a warm cage waited, the user may have chosen another version, or installed a package.
 		now, _, err := findInterpreter(ctx, req, &launch)
-		if err != nil || now != interpreter || findPackages(language, req.Dir, req.Home) != installed {
+		if err != nil || now != interpreter || packagesFor(req, language) != installed {
 			return errors.Join(runtime.ErrUnfit, err)
 		}
 		source := snippet.Source{Text: text, Language: language}
@@ -88,6 +99,12 @@ func CheckLater(ctx context.Context, req *runtime.Request, language snippet.Lang
 		file := c.subject.file()
 		req.Command, req.ScratchFiles = []string{interpreter, file}, map[string][]byte{file: []byte(cmp.Or(c.subject.Script, text))}
 		return nil
+	}
+	if req.Policy.Image != "" { // an image's programs can be looked up only before the cage is built
+		if err := req.Await(); err != nil {
+			return nil, err
+		}
+		req.Await = nil
 	}
 	c.evidence.Allows, err = gateway.Foresee(gateway.Config{Policy: &req.Policy, Home: req.Home, Dir: runtime.ScratchDir, StateDir: req.StateDir, Environ: req.Environ})
 	if err != nil {

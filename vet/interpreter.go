@@ -25,6 +25,9 @@ const (
 // findInterpreter finds the program that runs a snippet. It is wrapped if it
 // starts the real one itself, as a script or a version manager's binary does.
 func findInterpreter(ctx context.Context, req *runtime.Request, launch *launch) (path string, wrapped bool, err error) {
+	if req.Policy.Image != "" { // it is sought on the image's PATH, and may follow an entrypoint
+		return launch.Interpreters[0], true, nil
+	}
 	for _, name := range launch.Interpreters {
 		if path, err = exec.LookPath(name); err == nil {
 			break

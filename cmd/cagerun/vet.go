@@ -35,6 +35,7 @@ func vetCommand(c *caller) *cobra.Command {
 	// A snippet has no project, and serves nobody.
 	pointless := []string{
 		"publish", "allow-socket", "audit", "hold", "live", "contest-limit", "lasting-home", "seed-home", "lock-deps", "allow-only", "allow-override", "baseline",
+		"workdir", "output", "machine",
 	}
 	for _, name := range pointless {
 		cmd.Flags().Lookup(name).Hidden = true

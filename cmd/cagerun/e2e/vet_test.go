@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/rogpeppe/go-internal/txtar"
 
 	"cagerun/policy"
@@ -189,6 +190,16 @@ func TestVetHonoursGrants(t *testing.T) {
 		h.vet("a.sh", dead).blocked(policy.NetworkEgress)
 		h.vet("a.sh", dead, "--allow", "api.example.test").passed()
 		h.vet("a.sh", "sleep 9", "--timeout", "0.2").blocked(policy.TimeLimit)
+	})
+}
+
+func TestVetRunsAnImagesOwnInterpreter(t *testing.T) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
+		config := v1.Config{WorkingDir: "/app", Env: []string{"PATH=/opt/bin:/bin"}, Entrypoint: []string{"/bin/sh", "-c", `exec "$@"`, "entry"}}
+		image := h.layoutOf(h.tinyImage(config, "app/", "opt/bin/python3 = #!/bin/sh\nread -r line <$1; echo \"image: $line\""))
+		h.vet("a.py", "print(60)\n", "--image", image).passed().prints("image: print(60)\n")
+		h.vet("a.py", "open('~/.netrc')\n", "--image", image).blocked(policy.SecretPathRead)
+		h.vet("a.py", "print(60)", "--workdir", "/tmp").status(2).stderrHas("no meaning for a snippet")
 	})
 }
 
