@@ -32,7 +32,7 @@ func imagesCommand() *cobra.Command {
 			if l.Snapshot {
 				kind = "snapshot"
 			}
-			fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", termtext.Printable(l.Name), l.Digest, termtext.Size(l.Size), l.LastUsed.Local().Format("2006-01-02 15:04"), kind)
+			fmt.Fprintf(table, "%s\t%.*s\t%s\t%s\t%s\n", termtext.Printable(l.Name), image.ShortDigest, l.Digest, termtext.Size(l.Size), l.LastUsed.Local().Format("2006-01-02 15:04"), kind)
 		}
 		return table.Flush()
 	})

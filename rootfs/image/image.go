@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"cagerun/internal/termtext"
 	"cagerun/policy"
 )
 
@@ -53,9 +53,26 @@ type alias struct {
 
 const digestPrefix = "sha256:"
 
-func isDigest(ref string) bool {
-	sum, err := hex.DecodeString(strings.TrimPrefix(ref, digestPrefix))
-	return strings.HasPrefix(ref, digestPrefix) && err == nil && len(sum) == 32
+// ShortDigest is how many characters of a digest are listed, and enough to name an image.
+const ShortDigest = len(digestPrefix) + 12
+
+// byDigestOrStart opens a cached image. No registry is asked, to which sha256:… would be a name with a tag.
+func (s *Store) byDigestOrStart(ref string) (*Image, error) {
+	var found []string
+	for _, path := range s.names(recordsDir) {
+		if digest := digestPrefix + strings.TrimSuffix(filepath.Base(path), ".json"); strings.HasPrefix(digest, ref) {
+			found = append(found, digest)
+		}
+	}
+	if len(ref) < ShortDigest || len(found) > 1 {
+		return nil, policy.Usagef("%s is too short to name one image; 'cagerun images --json' has whole digests", termtext.Quote(ref))
+	}
+	if len(found) == 1 {
+		if img, err := s.ByDigest(found[0]); !errors.Is(err, fs.ErrNotExist) {
+			return img, err
+		}
+	}
+	return nil, policy.Usagef("the image %s is not in the cache; pull or build it again", termtext.Quote(ref))
 }
 
 // Digest names an image that was made here rather than pulled.
@@ -74,12 +91,8 @@ func (s *Store) aliasPath(name string) string {
 // Open gives the image that ref names: the digest of a cached one, the absolute
 // path of an OCI layout or a saved tar, a snapshot's tag, or a name in a registry.
 func (s *Store) Open(ctx context.Context, ref string) (*Image, error) {
-	if isDigest(ref) {
-		img, err := s.ByDigest(ref)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = policy.Usagef("the image %s is not in the cache; pull or build it again", ref)
-		}
-		return img, err
+	if strings.HasPrefix(ref, digestPrefix) {
+		return s.byDigestOrStart(ref)
 	}
 	if a, ok := s.snapshot(ref); ok {
 		return s.openSnapshot(a)

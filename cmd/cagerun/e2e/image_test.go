@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -309,5 +310,17 @@ func TestImageCannotStartInAFolderOfInits(t *testing.T) {
 		for fd := 3; fd < 20; fd++ {
 			in(fmt.Sprint("/proc/self/fd/", fd)).status(125).stderrHas("enter the working directory").prints("")
 		}
+	})
+}
+
+func TestImageIsFoundByTheDigestThatIsListed(t *testing.T) {
+	each(t, oneUser, func(t *testing.T, h *host) {
+		whole := h.sh(":", "--image", h.layoutOf(h.tinyImage(v1.Config{}, "tmp/"))).passed().receipt().ImageDigest
+		listed := regexp.MustCompile(`sha256:\w+`).FindString(h.cagerun("images").Stdout)
+		if got := h.sh(":", "--image", listed).passed().receipt().ImageDigest; got != whole {
+			t.Errorf("%s gave %s, want %s", listed, got, whole)
+		}
+		h.sh(":", "--image", listed[:len(listed)-1]).status(2).stderrHas("too short")
+		h.sh(":", "--image", "sha256:000000000000").status(2).stderrHas("not in the cache")
 	})
 }
