@@ -28,13 +28,14 @@ func refuse(status int, format string, args ...any) error {
 
 func (s *Server) fail(w http.ResponseWriter, err error) {
 	status := http.StatusInternalServerError
-	if r, ok := errors.AsType[*refusal](err); ok {
+	switch r, refused := errors.AsType[*refusal](err); {
+	case refused:
 		status = r.status
-	} else if child.IsUsage(err) {
+	case child.IsUsage(err):
 		status = http.StatusBadRequest
-	} else if errors.Is(err, job.ErrBusy) || errors.Is(err, job.ErrFull) {
+	case errors.Is(err, job.ErrBusy) || errors.Is(err, job.ErrFull):
 		status = http.StatusTooManyRequests
-	} else if errors.Is(err, cages.ErrNotRunning) {
+	case errors.Is(err, cages.ErrNotRunning):
 		status = http.StatusNotFound
 	}
 	switch status {
