@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"syscall"
 	"testing"
 
+	"cagerun/policy"
 	"cagerun/scripts/testenv"
 )
 
@@ -27,11 +29,11 @@ func TestLiveNpmCiInstallsADevServerThatReloadsOnEitherSide(t *testing.T) {
 			edit("echo '// " + word + "' >>main.js")
 			server.expect("hmr update /main.js")
 			h.native("curl", "-fsS", url).stdoutHas(word)
-			server.closeInput()
+			server.signal(syscall.SIGTERM)
 		}
 		caged := h.startPiped(h.caged(append([]string{"--live", "--publish", "5173", "--"}, append(vite, "5173")...)...))
 		reloads(caged, "5173", "from the host", func(script string) { h.must("sh", "-c", script) })
-		caged.wait().passed()
+		caged.wait().stamped(policy.Passed, policy.Clean)
 		reloads(h.startPiped(h.command(append(vite, "5174")...)), "5174", "from the cage", func(script string) { h.sh(script, "--live").passed() })
 	})
 }
