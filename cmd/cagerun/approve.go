@@ -17,7 +17,7 @@ func approveCommand() *cobra.Command {
 		Args: cobra.MinimumNArgs(1), ValidArgsFunction: completeReceipt,
 	}
 	asJSON := jsonFlag(cmd)
-	overwrite := cmd.Flags().Bool("overwrite", false, "also replace files that changed outside the cage; undo returns them")
+	overwrite := overwriteFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		r, err := findToChange(args[0], receipt.KindCheck)
 		if errors.Is(err, receipt.ErrTampered) {
@@ -39,6 +39,10 @@ func approveCommand() *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+func overwriteFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("overwrite", false, "also replace files that changed outside the cage; undo returns them")
 }
 
 // refusal explains why a run was not approved.

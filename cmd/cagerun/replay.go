@@ -47,13 +47,17 @@ func replayCommand(c *caller) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := out.printDifferences(earlier, result.Receipt); err != nil {
-			return err
-		}
-		return exitStatus(result.Status())
+		return out.endReplay(earlier, result)
 	}
 	out.offerService(cmd)
 	return cmd
+}
+
+func (o *outputFlags) endReplay(earlier *receipt.Receipt, result *runtime.Result) error {
+	if err := o.printDifferences(earlier, result.Receipt); err != nil {
+		return err
+	}
+	return exitStatus(result.Status())
 }
 
 func (o *outputFlags) printDifferences(earlier, later *receipt.Receipt) error {

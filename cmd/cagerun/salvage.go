@@ -21,7 +21,7 @@ func salvageCommand(c *caller) *cobra.Command {
 		Args: cobra.MinimumNArgs(1), ValidArgsFunction: completeReceipt,
 	}
 	asJSON := jsonFlag(cmd)
-	overwrite := cmd.Flags().Bool("overwrite", false, "also replace files that changed outside the cage; undo returns them")
+	overwrite := overwriteFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		r, err := runOf(findToChange(args[0]))
 		if err != nil {

@@ -166,10 +166,7 @@ func (o *outputFlags) replayCheck(ctx context.Context, earlier *receipt.Receipt)
 	if err != nil {
 		return err
 	}
-	if err := o.printDifferences(earlier, result.Receipt); err != nil {
-		return err
-	}
-	return exitStatus(result.Status())
+	return o.endReplay(earlier, result)
 }
 
 // printLines prints text from a snippet with all but its tabs and line ends escaped.
