@@ -32,6 +32,8 @@ var (
 	cageFiles = []string{ProjectFile, RunFile, OtherRunFile}
 	// A copy of cagerun's own action runs outside the cage, in the job's next step.
 	ciFiles = []string{".github/workflows", ".github/actions/cagerun", ".gitlab-ci.yml", ".circleci", "azure-pipelines.yml"}
+	// envTemplates end the names of .env files that no tool loads unasked. Symfony does load .env.dist.
+	envTemplates = []string{".example", ".sample", ".template"}
 	// toolFiles count at any depth: a tool obeys them wherever it is started.
 	toolFiles = []string{
 		".envrc", ".mcp.json",
@@ -69,7 +71,7 @@ func (c *Classifier) floorRule(name string, kind PathKind) policy.Rule {
 	switch {
 	case Installed(name):
 		return ""
-	case kind != Directory && secret.IsEnvFile(base) && base != ".env.example" && !c.withoutSecrets:
+	case kind != Directory && secret.IsEnvFile(base) && !slices.Contains(envTemplates, path.Ext(base)) && !c.withoutSecrets:
 		return policy.Secrets
 	case slices.ContainsFunc(toolFiles, func(item string) bool {
 		return hasSegments(name, item) || kind == Link && path.Dir(item) == base
