@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cagerun/internal/fspath"
+	"cagerun/internal/osfile"
 	"cagerun/rootfs/plan"
 )
 
@@ -92,7 +93,7 @@ func (b *builder) mountReadOnly(path string, e plan.Entry) error {
 	switch {
 	case err == nil:
 		return nil
-	case nested && (e.Kind == plan.Granted || !LandlockHasSockets()): // such as a container's /etc
+	case nested && (e.Kind == plan.Granted || !LandlockHasSockets() || len(b.newFiles(path)) > 0): // such as a container's /etc
 		return b.split(path, e.Kind)
 	case e.Kind != plan.Granted:
 		return b.attachClone(path, path, attrReadOnly, true)
@@ -151,6 +152,11 @@ func (b *builder) split(path string, k plan.Kind) error {
 	if err := b.attachClone(path, frame, attrReadOnly, true); err != nil {
 		return err
 	}
+	for _, e := range b.newFiles(path) {
+		if err := b.create(filepath.Join(frame, filepath.Base(e.Path)), e); err != nil {
+			return err
+		}
+	}
 	for _, child := range children {
 		name := filepath.Join(path, child.Name())
 		info, err := os.Lstat(name)
@@ -176,6 +182,17 @@ func (b *builder) split(path string, k plan.Kind) error {
 		}
 	}
 	return nil
+}
+
+// newFiles gives the files that the plan provides in dir and the host lacks, so that a bind has no mount
+// point for them. Without its resolv.conf, a cage's lookups would miss the gateway, and go unrecorded.
+func (b *builder) newFiles(dir string) (files []plan.Entry) {
+	for _, e := range b.entries {
+		if e.Kind == plan.File && filepath.Dir(e.Path) == dir && !osfile.HasEntry(e.Path) {
+			files = append(files, e)
+		}
+	}
+	return files
 }
 
 // mayList reports whether the cage's user may look into a folder. The folder's mode

@@ -275,6 +275,17 @@ func TestLinkedOrDanglingResolverConfiguration(t *testing.T) {
 	})
 }
 
+// A container without a network has no resolv.conf, and mounts in /etc that rule out one overlay.
+func TestLookupsAreHeardOnAHostWithoutResolverConfiguration(t *testing.T) {
+	each(t, everyone, func(t *testing.T, h *host) {
+		check(t, os.RemoveAll(h.replaceEtc()+"/resolv.conf"))
+		h.sh("getent hosts refused.example.test").blocked(policy.NetworkEgress)
+		h.mount(h.write(h.Base+"/hosts", "127.0.0.1 localhost\n"), "/etc/hosts", "", unix.MS_BIND)
+		h.sh("getent hosts refused.example.test").blocked(policy.NetworkEgress)
+		h.sh("getent hosts refused.example.test", "--live").blocked(policy.NetworkEgress)
+	})
+}
+
 func TestSSHAcceptsItsSystemConfiguration(t *testing.T) {
 	each(t, everyone, func(_ *testing.T, h *host) {
 		h.need("ssh")
