@@ -25,6 +25,8 @@ func ExplainRefusal(err error) error {
 	label := appArmorLabel()
 	// Ubuntu restricts user namespaces only for programs without a profile.
 	confined := !strings.HasPrefix(label, "unconfined") && !strings.HasPrefix(label, "unprivileged_userns") && label != ""
+	engine := strings.HasPrefix(label, "docker-default") || strings.HasPrefix(label, "containers-default")
+	const containerProfile = "load share/cagerun/container/apparmor on the host, and start the container with --security-opt apparmor=cagerun-container"
 	var why string
 	switch {
 	case strings.Contains(err.Error(), "system call filter: "+unix.EBUSY.Error()):
@@ -40,6 +42,12 @@ func ExplainRefusal(err error) error {
 		why = "AppArmor lets only programs with a profile use user namespaces\n" +
 			"to allow this one program, save the next four lines as /etc/apparmor.d/cagerun and run: sudo apparmor_parser -r /etc/apparmor.d/cagerun\n" +
 			AppArmorProfile(exe)
+	// With AppArmor 4, a profile can refuse the namespace itself. It answers EACCES, and an engine's filter EPERM.
+	case engine && e.UnshareErr == unix.EACCES:
+		why = "the container's AppArmor profile forbids user namespaces\n" + containerProfile
+	case confined && e.UnshareErr == unix.EACCES:
+		why = fmt.Sprintf("the AppArmor profile %q forbids user namespaces\n", strings.TrimSpace(label)) +
+			"run cagerun outside that profile, or let it allow userns, mount, umount and pivot_root"
 	case mode == unix.SECCOMP_MODE_FILTER && !e.Entered:
 		why = "a seccomp filter, such as a container's, refuses new namespaces\n" +
 			"run the container as an ordinary user, with --security-opt seccomp=FILE; this prints that file: cagerun package seccomp"
@@ -48,9 +56,8 @@ func ExplainRefusal(err error) error {
 	case strings.Contains(err.Error(), `"proc"`):
 		why = "parts of /proc are masked, as in a container, so the cage cannot have its own\n" +
 			"start the container with --security-opt 'unmask=/proc/*' (podman) or --security-opt systempaths=unconfined (Docker)"
-	case strings.HasPrefix(label, "docker-default"), strings.HasPrefix(label, "containers-default"):
-		why = "the container's AppArmor profile forbids every mount\n" +
-			"load share/cagerun/container/apparmor on the host, and start the container with --security-opt apparmor=cagerun-container"
+	case engine:
+		why = "the container's AppArmor profile forbids every mount\n" + containerProfile
 	default:
 		return err
 	}

@@ -54,10 +54,9 @@ var cues = map[string]cue{
 	"echo 'cagerun doctor;":             {ranBy: "make test-vm"},
 	"sudo systemctl enable":             {ranBy: "make test-vm"},
 	"sudo cp /usr/local/share/cagerun/": {ranBy: "TestInstallFromAClone"},
-	// That test checks the profile's text. Loading it takes AppArmor 4, which Debian 12 lacks.
-	"sudo apparmor_parser":          {ranBy: "TestInstallFromAClone"},
-	"pip install ../cagerun/python": {ranBy: "TestPythonPackage"},
-	"go mod edit":                   {instead: (*sample).requireTheLibrary},
+	"sudo apparmor_parser":              {ranBy: "make test-vm"},
+	"pip install ../cagerun/python":     {ranBy: "TestPythonPackage"},
+	"go mod edit":                       {instead: (*sample).requireTheLibrary},
 
 	"cagerun --profile ": {before: (*sample).installAgents, prints: "the agent ran in a cage"},
 	"cagerun ask": {before: func(s *sample) {
