@@ -40,6 +40,8 @@ func (p *Plan) addGit() {
 		}
 	}
 	if own := filepath.Join(l.Home, ".gitconfig"); (settings != nil || p.host.has(own)) && !slices.Contains(l.Granted, p.host.resolve(own).path) {
+		// Applying a staged file changes its ctime. Until the index is refreshed, `git merge --abort` would take the file for edited.
+		settings = slices.Insert(settings, 0, gitconfig.Setting{Section: "core", Key: "trustctime", Value: "false"})
 		p.Provide(own, gitconfig.Format(settings))
 	}
 }

@@ -37,7 +37,7 @@ func TestMergeOfAnOldCommitMayStopAtAConflict(t *testing.T) {
 	inBothModes(t, oneUser, func(_ *testing.T, h *host, mode ...string) {
 		h.prepare(twoBranches + "for b in side main; do git switch -q $b; echo $b >README.md; git commit -qam $b; done")
 		for _, end := range []string{"git merge --abort", "git commit -qam merged"} {
-			h.sh("! git merge side", mode...).passed()
+			h.sh("! git merge side && sleep 1.1", mode...).passed() // git compares times in whole seconds
 			h.wantFile(".gitlab-ci.yml", "side\n")
 			h.sh(end, mode...).passed()
 			h.native("git", "status", "-s").prints("")
