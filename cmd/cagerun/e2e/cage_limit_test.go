@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"cagerun/policy"
 	"cagerun/receipt"
@@ -72,7 +73,7 @@ func TestLimitEndsAMemoryHog(t *testing.T) {
 			"unmapped memfd": `fd = os.memfd_create("hog"); [os.write(fd, b"x" * (1 << 20)) for _ in range(200)]; time.sleep(100)`,
 		} {
 			h.subtest(t, name, func(h *host) {
-				r := h.python("import mmap, os, time; "+program, "--memory", "64m", "--timeout", "40s")
+				r := h.python("import mmap, os, time; "+program, "--memory", "64m", "--timeout", stretched(40*time.Second).String())
 				r.status(137).stamped(policy.Held, policy.MemoryLimit).endedBy(receipt.OutOfMemory).stderrHas("--memory")
 			})
 		}
@@ -138,7 +139,7 @@ func TestLimitEndsAForkBomb(t *testing.T) {
 			"brief": {"sh", "-c", `for i in $(seq 200); do sleep 100 & done`},
 		} {
 			h.subtest(t, name, func(h *host) {
-				h.cage(append(append([]string{"--pids", "32", "--timeout", "60s", "--"}, command...), h.marker())...).held(policy.ProcessLimit).stderrHas("--pids")
+				h.cage(append(append([]string{"--pids", "32", "--timeout", stretched(time.Minute).String(), "--"}, command...), h.marker())...).held(policy.ProcessLimit).stderrHas("--pids")
 				if left := h.running(); len(left) > 0 {
 					h.t.Errorf("still running: %q", left)
 				}

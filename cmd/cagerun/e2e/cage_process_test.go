@@ -97,7 +97,7 @@ func TestBackgroundChildNeitherSurvivesNorHoldsThePipe(t *testing.T) {
 
 func TestOrphansAreReaped(t *testing.T) {
 	each(t, rootAndUser, func(_ *testing.T, h *host) {
-		h.sh(`pid=$(sh -c 'sleep 0.05 >/dev/null & echo $!'); while test -e /proc/$pid; do sleep 0.02; done`, "--timeout", "60s").passed()
+		h.sh(`pid=$(sh -c 'sleep 0.05 >/dev/null & echo $!'); while test -e /proc/$pid; do sleep 0.02; done`, "--timeout", stretched(time.Minute).String()).passed()
 	})
 }
 
@@ -160,7 +160,8 @@ func TestControlCReachesAREPLOnce(t *testing.T) {
 		p.expect("KeyboardInterrupt")
 		p.expect(">>> ")
 		p.send("time.sleep(0.2); print(6 * 10)\n")
-		p.expect("60\r\n>>> ")
+		p.expect("60\r\n")
+		p.expect(">>> ") // Python 3.13 sets the terminal up before it
 		p.send("exit()\n")
 		if r := p.wait().passed(); strings.Count(r.Stdout, "KeyboardInterrupt") != 1 {
 			r.fatalf("want one interrupt")

@@ -60,7 +60,7 @@ func (h *host) lastingly(receipt string, args []string) *exec.Cmd {
 	if strings.Contains(start, "--allow-command") {
 		start += ` --allow-command "$1"`
 	}
-	script := `receipt=$2; shift 2; "$0" start --quiet --idle-timeout 3m` + start + ` c$$ </dev/null || exit
+	script := `receipt=$2; shift 2; "$0" start --quiet --idle-timeout ` + patience.String() + start + ` c$$ </dev/null || exit
 		trap '"$0" stop c$$ </dev/null' HUP; "$0" exec c$$ -- "$@"; own=$?
 		"$0" stop --grace 0 --receipt "$receipt"` + stop + ` c$$ </dev/null && exit $own`
 	return h.command(slices.Concat([]string{"sh", "-c", script, h.Binary, "--receipt", receipt}, args[dashes+1:])...)

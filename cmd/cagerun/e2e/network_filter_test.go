@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"cagerun/policy"
 )
@@ -203,7 +204,7 @@ func TestRequestFloodIsCapped(t *testing.T) {
 			_ = http.NewResponseController(out).Flush()
 			<-r.Context().Done()
 		})
-		h.cage("--timeout", "1m", "--allow", "GET https://api.example.test/wait", "--", "node", "-e", `(async () => {
+		h.cage("--timeout", stretched(time.Minute).String(), "--allow", "GET https://api.example.test/wait", "--", "node", "-e", `(async () => {
   let served = 0;
   for (let i = 0; i < 42; i++) {
     const session = require("http2").connect("https://api.example.test");
