@@ -77,7 +77,6 @@ var fixedVariables = []string{
 	"ASTRO_TELEMETRY_DISABLED=1", "NUXT_TELEMETRY_DISABLED=1", "GATSBY_TELEMETRY_DISABLED=1", "STORYBOOK_DISABLE_TELEMETRY=1",
 	"VERCEL_TELEMETRY_DISABLED=1", "WRANGLER_SEND_METRICS=false", "AZURE_CORE_COLLECT_TELEMETRY=0", "SAM_CLI_TELEMETRY=0",
 	"PULUMI_SKIP_UPDATE_CHECK=true", "DVC_NO_ANALYTICS=1", "POWERSHELL_TELEMETRY_OPTOUT=1", "NO_UPDATE_CHECK=1",
-	"BUN_FEATURE_FLAG_DISABLE_DNS_CACHE=1", // to fill it, Bun 1.3 looks up its registry even with nothing to fetch
 }
 
 // JavaOptions is read by every JVM. Its values add up, so that a grant keeps

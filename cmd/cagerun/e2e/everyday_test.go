@@ -31,6 +31,8 @@ var knownFaults = map[string]fault{
 	// These get nothing, yet are PASSED: each tool opens that file at every start, whatever it is asked.
 	"pip config list": wrongStamp,
 	`echo 'file("~/.terraform.d/credentials.tfrc.json")' | tofu console`: wrongStamp,
+	// Bun looks up its registry before it knows that it has nothing to fetch.
+	"bun install": wrongStamp,
 	// On a machine that is a Docker container, Next keeps its settings in the project. A cage does not look like one.
 	"npx next telemetry status": wrongResult,
 	// It prints the name of its folder, which is another in a cage.

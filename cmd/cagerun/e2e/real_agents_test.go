@@ -29,6 +29,8 @@ type realAgent struct {
 	prompts [][2]string
 	// ready shows when it takes a task, and quit is typed to end it.
 	ready, quit string
+	// readyEarly says that ready may also show before the first prompt does.
+	readyEarly bool
 }
 
 var realAgents = []realAgent{{
@@ -42,7 +44,7 @@ var realAgents = []realAgent{{
 	profile: "codex", program: "@openai/codex/bin/codex.js", args: []string{"-m", "mock", "-c", "openai_base_url=https://" + apiHost + "/v1"},
 	prompts: [][2]string{{"rust this", "Enter"}},
 	key:     "OPENAI_API_KEY", baseURL: "OPENAI_BASE_URL=https://" + apiHost + "/v1",
-	ready: "mock ", quit: "/quit",
+	ready: "mock ", quit: "/quit", readyEarly: true,
 }, {
 	profile: "gemini", program: "@google/gemini-cli/bundle/gemini.js", args: []string{"--yolo", "-m", "mock"},
 	key: "GEMINI_API_KEY", baseURL: "GOOGLE_GEMINI_BASE_URL=https://" + apiHost,
@@ -87,6 +89,9 @@ func TestRealAgents(t *testing.T) {
 				s := newScreen(h)
 				for _, prompts := range [][][2]string{agent.prompts, nil} {
 					s.enter("clear; " + strings.Join(command, " "))
+					if agent.readyEarly && prompts != nil {
+						s.await(prompts[0][0])
+					}
 					s.await(agent.ready, prompts...)
 					s.suspend(agent.ready)
 					s.enter(agentTask)
