@@ -27,7 +27,6 @@ type Cage struct {
 	// Messages has init's reports from Spawn on, and is closed after its last.
 	Messages chan wire.Message
 	proc     string
-	mounts   *os.File // its mount namespace
 
 	uncovering sync.Mutex // one Uncover at a time
 	uncovered  chan struct{}
@@ -122,7 +121,6 @@ func (c *Cage) awaitEntry() error {
 		return Unwelcome(m)
 	default:
 		c.proc = procfs.FD(m.Files[0])
-		c.mounts, _ = os.Open(c.proc + "/1/ns/mnt") // without it, init unmounts them as it dies
 		return nil
 	}
 }
@@ -176,6 +174,5 @@ func (c *Cage) receive(listen Listen) {
 // Close ends the cage, and waits until init has been reaped.
 func (c *Cage) Close() {
 	c.Kill()
-	unmountAfterExit(c.mounts)
 	<-c.Ended()
 }

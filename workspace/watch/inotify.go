@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cagerun/internal/afterexit"
 	"cagerun/internal/nolinks"
 	"cagerun/internal/procfs"
 )
@@ -142,10 +141,14 @@ func (w *Inotify) Read() []Event {
 	return events
 }
 
-// Close ends the watch. The kernel lets a grace period of some 10 ms pass before it frees
-// one, so that is left until after the exit. The eventfd stays open, for a Wait that is about to begin.
+// Close removes every watch. Closing the descriptor would wait some 10 ms for the kernel to free them, so the
+// exit does that, and the run's last steps pass meanwhile. A Wait that is about to begin also needs both descriptors.
 func (w *Inotify) Close() {
 	w.stop()
-	afterexit.Release(w.fd)
-	_ = unix.Close(w.fd) // it was only read
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for wd := range w.dirs {
+		_, _ = unix.InotifyRmWatch(w.fd, uint32(wd)) // it may have gone with its folder
+	}
+	clear(w.dirs)
 }
