@@ -34,10 +34,10 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	if err != nil || r.OutOfPids {
 		return r, err
 	}
-	var tasks, private, shared int64
+	var tasks, private, shared, mapped int64
 	for i := range pids {
 		n := status(proc, &pids[i])
-		tasks, private, shared = tasks+n[0], private+(n[1]+n[2])<<10, shared+n[3]<<10
+		tasks, private, shared, mapped = tasks+n[0], private+(n[1]+n[2])<<10, shared+n[3]<<10, mapped+n[4]
 	}
 	if began.Sub(w.searched) > searchEvery {
 		w.memfds, w.searched = memfdBytes(proc, pids), began
@@ -47,7 +47,10 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	if used > l.Memory {
 		used = proportional(proc, pids, files)
 	}
-	w.peak = max(w.peak, used)
+	// Until its execve the command shares init's address space. A command that imitates that size is still held to the limit.
+	if used > w.peak && mapped != fields(proc+"/1/status", "VmSize:")[0] {
+		w.peak = used
+	}
 
 	r = Reading{MemoryPeak: w.peak, OutOfMemory: used > l.Memory, OutOfPids: tasks > l.Pids}
 	r.Next = min(max(time.Duration(float64(l.Memory-used)/fillRate*float64(time.Second)), anxious), relaxed)
@@ -59,7 +62,7 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	return r, nil
 }
 
-// status gives a process's threads, and its private, swapped and shared kilobytes.
+// status gives a process's threads, and its private, swapped, shared and mapped kilobytes.
 // Once its first thread has ended, /proc shows its memory and descriptors only
 // under the others, so pid then becomes the folder of one of those.
 func status(proc string, pid *string) []int64 {
