@@ -13,7 +13,7 @@ const largestNodeHeap = 4 << 30
 
 // Advertise adds to the command's environment a memory limit that the user chose. A runtime that
 // sizes its heap by the host's memory would be killed where it only had to collect its garbage.
-// Node reads a cgroup's limit by itself, the JVM finds the cage's only on v2, and Go never looks.
+// Go never looks at a cgroup's limit, and Debian 12's Node and JVM miss the cage's on v2.
 // The user's own values win.
 func (g *Group) Advertise(env []string) []string {
 	if g.chosen.Memory == 0 {
@@ -22,10 +22,8 @@ func (g *Group) Advertise(env []string) []string {
 	if _, set := policy.Getenv(env, "GOMEMLIMIT"); !set {
 		env = append(slices.Clip(env), fmt.Sprint("GOMEMLIMIT=", g.Memory/10*9))
 	}
-	if g.Tier() != Cgroup2 {
-		env = prependOption(env, policy.JavaOptions, fmt.Sprint("-XX:MaxRAM=", g.Memory))
-	}
-	if heap := g.Memory / 2; g.cgroup == nil && heap < largestNodeHeap {
+	env = prependOption(env, policy.JavaOptions, fmt.Sprint("-XX:MaxRAM=", g.Memory))
+	if heap := g.Memory / 2; g.Tier() != Cgroup1 && heap < largestNodeHeap {
 		env = prependOption(env, "NODE_OPTIONS", fmt.Sprint("--max-old-space-size=", max(heap>>20, 16)))
 	}
 	return env
