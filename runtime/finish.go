@@ -101,7 +101,6 @@ func (r *run) finish(s *supervisor) (*Result, error) {
 	// What could not be finished stays, for the next run to recover.
 	err := errors.Join(stageErr, logErr)
 	r.journal.keep = err != nil
-	r.journal.spent = rec.Stamp == policy.Passed && len(rec.Changes) == 0 && rec.Tier.Workspace != "copy"
 	return result, errors.Join(err, outputErr)
 }
 

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -33,10 +32,8 @@ type journal struct {
 	commands *os.File // of a lasting cage
 	begun    atomic.Bool
 	redactor *secret.Redactor
-	// keep leaves the folder for recovery. spent says that only empty folders
-	// are left in it: freeing those waits for the drive, which a later run can
-	// do while its command works.
-	keep, spent bool
+	// keep leaves the folder for recovery.
+	keep bool
 }
 
 const (
@@ -124,30 +121,10 @@ func (j *journal) close() {
 		return
 	}
 	_, _ = j.file.Close(), j.commands.Close() // either may be nil
-	if !j.keep && j.spent {
-		j.keep = os.Rename(j.dir, filepath.Join(j.dir, "../..", statedir.Spent, filepath.Base(j.dir))) == nil
-	}
 	if !j.keep {
 		_ = os.RemoveAll(j.dir) // the next run tries again
 	}
 	_ = j.lock.Close()
-}
-
-// sweep removes the empty folders that earlier runs left under spent/. It leaves that until this run has
-// started, unless a row of very short runs has let too much pile up.
-func sweep(stateDir string) {
-	const pile, startUp = 32, 50 * time.Millisecond
-	dir := filepath.Join(stateDir, statedir.Spent)
-	runs, err := os.ReadDir(dir)
-	if err != nil {
-		_ = os.Mkdir(dir, 0o700) // without it, runs remove their own folders
-	}
-	if len(runs) < pile {
-		time.Sleep(startUp)
-	}
-	for _, entry := range runs {
-		_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // another run may be removing it too
-	}
 }
 
 // readJournal gives a run's first line, and a judge that holds its findings. The head is

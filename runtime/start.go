@@ -52,10 +52,7 @@ func (r *run) start() (s *supervisor, err error) {
 	if err := r.confine(command, root); err != nil {
 		return nil, err
 	}
-	go func() {
-		enter.GatherPages()
-		sweep(r.StateDir)
-	}()
+	go enter.GatherPages()
 	if late {
 		if err := r.resume(plan, program); err != nil {
 			return nil, err

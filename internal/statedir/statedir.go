@@ -7,7 +7,6 @@ const (
 	Receipts     = "receipts"     // the signed log and its key
 	Active       = "active"       // a locked folder for each run in progress
 	Cages        = "cages"        // by name: a link whose text is the id of a lasting cage
-	Spent        = "spent"        // empty run folders, which a later run removes
 	Changes      = "changes"      // by run: waiting changes and undo data
 	Caches       = "caches"       // by workspace: what runs added to package caches
 	Homes        = "homes"        // the folders of the lasting home
