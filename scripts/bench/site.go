@@ -45,9 +45,11 @@ func (b *bench) site(id testenv.Identity) *site {
 	s.env = append(s.env, testenv.SessionEnv()...)
 	if testenv.Privileged() && !id.Root() { // some peers refuse a uid that has no name
 		entry := fmt.Sprintf("bench:x:%d:%d::%s:/bin/sh\n", id.UID, id.GID, s.home)
-		passwd := s.home + ".passwd"
-		check(os.WriteFile(passwd, append(must(os.ReadFile("/etc/passwd")), entry...), 0o644))
-		check(s.Do(func() error { return unix.Mount(passwd, "/etc/passwd", "", unix.MS_BIND, "") }))
+		// A mount on /etc/passwd alone would make this a container's /etc, which a cage shows entry by entry.
+		etc := s.home + ".etc"
+		tool("cp", "-a", "/etc", etc)
+		check(os.WriteFile(etc+"/passwd", append(must(os.ReadFile("/etc/passwd")), entry...), 0o644))
+		check(s.Do(func() error { return unix.Mount(etc, "/etc", "", unix.MS_BIND, "") }))
 	}
 	s.write("~/.gitconfig", "[user]\n\tname = Bench\n\temail = bench@example.test\n")
 	s.write("README.md", "# project\n")
