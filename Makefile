@@ -57,10 +57,11 @@ lint:
 	MYPYPATH=python mypy --config-file python/setup.cfg python/cagerun python/tests examples/verify-dont-trust
 
 # -count=1: Go's test cache sees neither the binary nor the machine. -parallel: many tests wait more than they work.
+# --default-signal: under nohup or &, every cage would inherit an ignored SIGHUP or SIGINT, which tests send.
 test: build lint
 	@scripts/setup test
 	PATH="$$PATH:$$CAGERUN_DEV_CACHE/ci-tools/bin" CAGERUN_TEST_BINARY=$(CURDIR)/bin/cagerun go run $(GOBUILD) ./scripts/tally \
-		go test $(GOBUILD) -json -count=1 -vet=off -parallel $$((2 * $$(nproc))) -timeout 30m $(if $(RUN),-run '$(value RUN)') $(PKG)
+		env --default-signal go test $(GOBUILD) -json -count=1 -vet=off -parallel $$((2 * $$(nproc))) -timeout 30m $(if $(RUN),-run '$(value RUN)') $(PKG)
 
 test-real: build
 	@scripts/setup real pods everyday
