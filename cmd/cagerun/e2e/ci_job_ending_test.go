@@ -105,11 +105,12 @@ func TestGitLabJobThatIsCancelledOrCrashesLeavesNothing(t *testing.T) {
 	})
 }
 
-// supervisorIn finds the supervisor that was started in dir.
+// supervisorIn finds the supervisor that was started in dir. It looks at every thread: under
+// root, libcontainer takes one into the cage's mount namespace, and that may be the main one.
 func (h *host) supervisorIn(dir string) int {
-	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	links, _ := filepath.Glob("/proc/[0-9]*/task/*/cwd")
 	for _, link := range links {
-		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(link)))
+		pid, _ := strconv.Atoi(strings.Split(link, "/")[2])
 		args, _ := os.ReadFile(filepath.Dir(link) + "/cmdline")
 		if cwd, _ := os.Readlink(link); cwd == dir && strings.Contains(string(args), "child\x00lasting") {
 			return pid
