@@ -285,9 +285,10 @@ ACT_DISABLE_VERSION_CHECK=1 ./act push --platform host=-self-hosted --directory 
 		job("honest").status(0).stderrHas("PASSED")
 		w.saw("/artifacts", "dependency-works")
 
-		h.write("~/tools/run.sh", "#!/bin/sh\ngrep SigIgn /proc/self/status; exec sleep 600\n")
+		// Only the first 31 signals: glibc's posix_spawn, which make uses, leaves the next two ignored.
+		h.write("~/tools/run.sh", "#!/bin/sh\nset -- $(grep SigIgn /proc/self/status); echo $1 $((0x$2 & 0x7fffffff)); exec sleep 600\n")
 		idle := begin("idle")
-		idle.expect("SigIgn:\t0000000000000000")
+		idle.expect("SigIgn: 0")
 		idle.signal(unix.SIGTERM)
 		idle.wait().status(0).stderrHas("PASSED")
 		h.setenv("PROFILE", "default")
