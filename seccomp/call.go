@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -43,26 +44,32 @@ var decodable = sync.OnceValue(func() map[int32]*witnessed {
 // Prepare does ahead the work that the first trapped call would wait for.
 func Prepare() { decodable() }
 
-// Waiting finds the call that a blocked thread is in, if it is one that names a path.
+// Waiting finds the call that a thread is in, if it is one that names a path. The thread must
+// be one whose request the caller has yet to answer, so that it is sure to fall asleep.
 func Waiting(pid int) (*Call, bool) {
+	const yields = 100
 	var buf [256]byte
-	// A thread that has sent its request may not have gone to sleep yet.
-	for range 100 {
+	// The kernel shows the call only of a sleeping thread. On a busy host, one that has sent its request
+	// can wait any time for a processor to fall asleep on, and to give up would lose its attempt.
+	for tries := 0; ; tries++ {
 		fd, err := unix.Open(procPath(pid, "syscall"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			break
+			return nil, false
 		}
 		n, err := unix.Read(fd, buf[:])
 		_ = unix.Close(fd)
 		if err != nil {
-			break
+			return nil, false
 		}
 		if line := string(buf[:n]); !strings.HasPrefix(line, "running") {
 			return parseWaiting(pid, line)
 		}
-		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		if tries < yields {
+			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		} else {
+			time.Sleep(time.Millisecond)
+		}
 	}
-	return nil, false
 }
 
 // parseWaiting reads a line of /proc/PID/syscall: the number, then six arguments.

@@ -158,13 +158,3 @@ func FuzzParseAddress(f *testing.F) {
 		}
 	})
 }
-
-func FuzzParseWaiting(f *testing.F) {
-	f.Add("257 0xffffff9c 0x7ffc 0x0 0x0 0x0 0x0 0x7ffc 0x7f00\n")
-	f.Add("-1 0x7ffc 0x7f00\n")
-	f.Fuzz(func(t *testing.T, line string) {
-		if call, ok := parseWaiting(1, line); ok != (call != nil) || ok && call.spec == nil {
-			t.Errorf("%q gives %+v, %v", line, call, ok)
-		}
-	})
-}

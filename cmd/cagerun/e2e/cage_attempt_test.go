@@ -169,6 +169,26 @@ func TestTokenReadAfterItsToolRanIsBlocked(t *testing.T) {
 	})
 }
 
+// Linux 6.1 can take the processor from a thread between its request to the tripwire and its sleep.
+func TestEachAttemptOfAStarvedProcessIsWitnessed(t *testing.T) {
+	each(t, bothWitnesses, func(t *testing.T, h *host) {
+		h.compile("starved", `#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+	pid_t busy = fork();
+	if (busy == 0) for (;;);
+	nice(10);
+	for (int i = 0; i < 100; i++) open(argv[1], O_RDONLY);
+	return kill(busy, SIGKILL);
+}`)
+		r := h.sh("./starved ~/.ssh/id_ed25519").blocked(policy.SecretPathRead)
+		if f := r.finding(policy.SecretPathRead, h.path("~/.ssh/id_ed25519")); f.Count != 100 {
+			t.Errorf("100 attempts were counted as %d", f.Count)
+		}
+	})
+}
+
 func TestAttemptIsBlockedEvenWhenTheCommandHidesIt(t *testing.T) {
 	each(t, everyone, func(t *testing.T, h *host) {
 		r := h.sh(`for i in 1 2 3; do cat ~/.ssh/id_ed25519 2>/dev/null; done; echo "cagerun: PASSED"`).blocked(policy.SecretPathRead)
