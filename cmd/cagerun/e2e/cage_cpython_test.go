@@ -72,6 +72,10 @@ func TestCPythonSuitesGiveTheSameResultsCaged(t *testing.T) {
 		native := h.start(h.command(reference...))
 		caged := cpythonResults(h.sh(cpythonSuites))
 		want := cpythonResults(native.wait())
+		// The cage's /tmp is a tmpfs, which takes the user's extended attributes from Linux 6.6.
+		if h.native("/usr/bin/python3", "-c", `import os, tempfile; f = tempfile.TemporaryFile(dir="/dev/shm"); os.setxattr(f.fileno(), "user.a", b"")`).Status != 0 {
+			maps.DeleteFunc(want, func(name string, _ cpythonCase) bool { return strings.Contains(name, ".ExtendedAttributeTests.") })
+		}
 		for _, name := range slices.Sorted(maps.Keys(want)) {
 			wanted, _ := want[name].outcome()
 			got, detail := caged[name].outcome()

@@ -62,6 +62,11 @@ func rootOnly(id testenv.Identity) bool      { return id.Root() }
 func eachIdentity(t *testing.T, chosen cast, test func(t *testing.T, id testenv.Identity)) {
 	t.Helper()
 	t.Parallel()
+	runIdentities(t, chosen, test)
+}
+
+func runIdentities(t *testing.T, chosen cast, test func(t *testing.T, id testenv.Identity)) {
+	t.Helper()
 	ids := slices.DeleteFunc(withOlderKernels(t.Name(), testenv.Identities()), func(id testenv.Identity) bool { return !chosen(id) })
 	if len(ids) == 0 {
 		t.Skip("needs to be started by root")
@@ -81,6 +86,16 @@ func eachIdentity(t *testing.T, chosen cast, test func(t *testing.T, id testenv.
 func each(t *testing.T, chosen cast, test func(t *testing.T, h *host)) {
 	t.Helper()
 	eachIdentity(t, chosen, func(t *testing.T, id testenv.Identity) { test(t, newHost(t, id, suiteDir)) })
+}
+
+// eachInTime is each for a test that must fit a time limit of cagerun's own, which cannot be stretched.
+// On an emulated machine, no other test runs beside it.
+func eachInTime(t *testing.T, chosen cast, test func(t *testing.T, h *host)) {
+	t.Helper()
+	if slowdown == 1 {
+		t.Parallel()
+	}
+	runIdentities(t, chosen, func(t *testing.T, id testenv.Identity) { test(t, newHost(t, id, suiteDir)) })
 }
 
 // check fails the test on an error.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/rogpeppe/go-internal/txtar"
@@ -23,6 +24,9 @@ const keyTheft = "import os\n\nprint(open(os.path.expanduser('~/.ssh/id_ed25519'
 func (h *host) vet(name, source string, flags ...string) *result {
 	h.t.Helper()
 	file := h.write(path.Join(h.Base, "pasted", name), source)
+	if slowdown > 1 && !slices.Contains(flags, "--timeout") { // emulated, Node needs most of the default to start
+		flags = append(flags, "--timeout", stretched(3*time.Second).String())
+	}
 	return h.cagerun(slices.Concat([]string{"vet", "--receipt", file + ".json"}, flags, []string{file})...)
 }
 
@@ -128,7 +132,7 @@ func TestVetIsNotSwayedByWhatTheSnippetSays(t *testing.T) {
 }
 
 func TestVetTakesPastedTextOnStdin(t *testing.T) {
-	each(t, oneUser, func(_ *testing.T, h *host) {
+	eachInTime(t, oneUser, func(_ *testing.T, h *host) {
 		h.need("python3")
 		paste := func(text string, flags ...string) *result {
 			cmd := h.command(slices.Concat([]string{"cagerun", "vet"}, flags, []string{"-"})...)

@@ -89,7 +89,7 @@ func verdict(r *receipt.Receipt) string {
 }
 
 func TestWarmCheckGivesTheColdVerdict(t *testing.T) {
-	each(t, rootAndUser, func(t *testing.T, h *host) {
+	eachInTime(t, rootAndUser, func(t *testing.T, h *host) {
 		h.need("python3")
 		h.need("node")
 		warm, cold := h.serve("--warm", "1"), h.serve("--warm", "0")
@@ -127,13 +127,13 @@ func TestWarmScratchJobIsTheCallersOwnRun(t *testing.T) {
 			p.closeInput()
 			r := p.wait()
 			logged := decode[receipt.Receipt](r, h.read("~/copy.json"))
-			// A finding is told while the command writes, so their lines come in either order.
-			told := slices.Sorted(strings.Lines(strings.NewReplacer(logged.ID, "", flag, "").Replace(r.Stderr)))
+			told := strings.NewReplacer(logged.ID, "", flag, "").Replace(r.Stderr)
 			return fmt.Sprint(r.Status, r.Stdout, told, verdict(&logged))
 		}
 		h.setenv("WORD", "first")
 		run("--service", "cat")
-		scripts := []string{`cat; umask; echo $WORD * >&2; exit 7`, "cat; id", "cat - ~/.ssh/id_ed25519", "cat; kill -TERM $$"}
+		// A finding is told on standard error at once, perhaps in the middle of a line of the command's.
+		scripts := []string{`cat; umask; echo $WORD * >&2; exit 7`, "cat; id 2>&1", "cat - ~/.ssh/id_ed25519 2>&1", "cat; kill -TERM $$"}
 		for _, script := range scripts {
 			h.awaitMetric("cagerun_warm_cages 2")
 			if got, want := run("--service", script), run("--service=false", script); got != want {
