@@ -8,7 +8,7 @@ import (
 )
 
 func TestDeskCopiesExactlyWhatWasVettedOrSaysWhyNot(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		h.need("python3")
 		s := h.serve()
 		b := h.openDesk(s.Desk)
@@ -46,7 +46,7 @@ func TestDeskCopiesExactlyWhatWasVettedOrSaysWhyNot(t *testing.T) {
 }
 
 func TestDeskJudgesWhatWouldBeRunAndKeepsTheUsersText(t *testing.T) {
-	each(t, oneUser, func(_ *testing.T, h *host) {
+	eachInTime(t, oneUser, func(_ *testing.T, h *host) {
 		h.need("python3")
 		h.write("~/Documents/a.txt", "mine\n")
 		b := h.openDesk(h.serve().Desk)

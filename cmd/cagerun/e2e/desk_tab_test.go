@@ -54,12 +54,13 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 func (b *tab) until(expression string) {
 	b.t.Helper()
 	script := "(($) => Boolean(" + expression + "))((s) => document.querySelector(s))"
-	for ; b.ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+	for began := time.Now(); b.ctx.Err() == nil && time.Since(began) < patience/3; time.Sleep(stretched(50 * time.Millisecond)) {
 		if ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](script)); ok && err == nil {
 			return
 		}
 	}
-	b.t.Fatalf("never true: %s", expression)
+	page, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText")) // empty if the browser is gone
+	b.t.Fatalf("never true: %s\nthe page shows:\n%s", expression, page)
 }
 
 func (b *tab) shows(selector, text string) {

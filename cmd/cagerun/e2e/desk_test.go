@@ -11,7 +11,7 @@ import (
 )
 
 func TestDeskStampsApprovesAndRemembers(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		h.need("python3")
 		h.sh("echo new > out.txt", "--hold")
 		s := h.serve()
@@ -76,7 +76,7 @@ func TestDeskStampsApprovesAndRemembers(t *testing.T) {
 }
 
 func TestDeskWorksByKeyboardAndKeepsTextAsText(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		h.need("python3")
 		s := h.serve()
 		b := h.openDesk(s.Base)
