@@ -365,8 +365,8 @@ func TestLiveLetsTheUserEditASecretWhileSuspended(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
 		h.write(".env", "old")
 		shell := h.startPTY(h.command("bash", "--norc"))
-		shell.send(h.Binary + " --live -- sh -c 'echo $((6 * 7)); read line'\n")
-		shell.expect("42")
+		shell.send(h.Binary + " --live -- sh -c 'echo is $((6 * 7)); read line'\n")
+		shell.expect("is 42")
 		shell.send("\x1a")
 		shell.expect("Stopped")
 		h.saveByRename(".env", "new")

@@ -359,7 +359,7 @@ func TestCompanyProxyAndAuthority(t *testing.T) {
 		h.setenv("NO_PROXY", "direct.example.test")
 		h.sh(`env; curl -sS https://hidden.example.test/ http://hidden.example.test/a https://direct.example.test/ http://api.example.test:8080/`,
 			"--allow", "*.example.test", "--allow", apiHost+":8080").
-			passed().lacks("3128").stdoutHas("hello from hidden.example.test\nhello from hidden.example.test\nhello from direct.example.test\nhello from api.example.test:8080\n")
+			passed().lacks(":3128").stdoutHas("hello from hidden.example.test\nhello from hidden.example.test\nhello from direct.example.test\nhello from api.example.test:8080\n")
 		w.saw("proxy: CONNECT hidden.example.test:443", "proxy: GET http://hidden.example.test/a")
 		w.neverSaw("CONNECT direct")
 

@@ -71,8 +71,8 @@ func TestServiceJobObeysTheCallersJobControl(t *testing.T) {
 			if p.expect("outer> "); i == 2 {
 				h.awaitMetric("cagerun_warm_cages 2")
 			}
-			p.send(h.Binary + " --service " + flags + ` -- sh -c 'echo $((6 * 7)); read line; echo "got $line" | tee made'` + "\n")
-			p.expect("42")
+			p.send(h.Binary + " --service " + flags + ` -- sh -c 'echo is $((6 * 7)); read line; echo "got $line" | tee made'` + "\n")
+			p.expect("is 42")
 			p.send("\x1a")
 			p.expect("Stopped")
 			p.send("bg; sleep 0.3; echo $((6 * 10))\n")
