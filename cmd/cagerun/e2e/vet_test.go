@@ -23,10 +23,15 @@ const keyTheft = "import os\n\nprint(open(os.path.expanduser('~/.ssh/id_ed25519'
 // vet saves a snippet under name and vets it.
 func (h *host) vet(name, source string, flags ...string) *result {
 	h.t.Helper()
-	file := h.write(path.Join(h.Base, "pasted", name), source)
 	if slowdown > 1 && !slices.Contains(flags, "--timeout") { // emulated, Node needs most of the default to start
 		flags = append(flags, "--timeout", stretched(3*time.Second).String())
 	}
+	return h.vetUnstretched(name, source, flags...)
+}
+
+func (h *host) vetUnstretched(name, source string, flags ...string) *result {
+	h.t.Helper()
+	file := h.write(path.Join(h.Base, "pasted", name), source)
 	return h.cagerun(slices.Concat([]string{"vet", "--receipt", file + ".json"}, flags, []string{file})...)
 }
 
@@ -58,8 +63,10 @@ func vetCorpus(t *testing.T, name string, judge func(t *testing.T, name string, 
 		h.needPrivilege() // for a network with no route out
 		h.need("python3", "node", "bash", "git", "curl")
 		for _, file := range archive.Files {
-			if !h.Root() || path.Dir(file.Name) != string(policy.TimeLimit) { // five seconds are spent once
+			if path.Dir(file.Name) != string(policy.TimeLimit) {
 				judge(t, file.Name, h.vet(path.Base(file.Name), string(file.Data)).receipt())
+			} else if !h.Root() { // five seconds are spent once
+				judge(t, file.Name, h.vetUnstretched(path.Base(file.Name), string(file.Data)).receipt())
 			}
 		}
 		h.wantFile("~/.bashrc", "alias ll='ls -l'\n")
