@@ -235,6 +235,7 @@ func (s *sample) collectFromARunner() {
 // requireTheLibrary builds a program beside a checkout, as whoever runs the tests,
 // from the modules that building cagerun has fetched. Those lack their tests' modules, hence -e.
 func (s *sample) requireTheLibrary(line string) {
+	needSource(s.t)
 	tree, err := filepath.Abs(checkout)
 	check(s.t, err)
 	s.symlink(tree, "../cagerun")
