@@ -133,6 +133,10 @@ func (s *sample) follow(command docCommand, c cue) {
 	}
 	r := p.wait().status(c.status).lacks(canary).stdoutHas(c.prints)
 	rest := strings.ReplaceAll(r.Stdout, "\r", "")
+	// A finding is told at once, perhaps in the middle of a line of the command's.
+	if told := regexp.MustCompile("cagerun: this run will be .*\n?"); !slices.ContainsFunc(command.shown, told.MatchString) {
+		rest = told.ReplaceAllString(rest, "")
+	}
 	for _, shown := range command.shown {
 		found := s.shownPattern(shown).FindStringIndex(rest)
 		if found == nil {
