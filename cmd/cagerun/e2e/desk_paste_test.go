@@ -91,7 +91,7 @@ func TestDeskJudgesWhatWouldBeRunAndKeepsTheUsersText(t *testing.T) {
 }
 
 func TestAnUnclearPasteGetsAQuestionFromTheAPIAndMCP(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		s := h.serve()
 		s.check("x = 1").is(400, `"languages":["python",`, "?")
 		s.call("/receipts", "").is(200, "[]")

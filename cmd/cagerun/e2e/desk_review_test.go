@@ -153,7 +153,7 @@ func TestDeskFollowsARunningCageAndAnswersItsQuestions(t *testing.T) {
 }
 
 func TestServeDecidesByPathAndLogsOneApproval(t *testing.T) {
-	each(t, rootAndUser, func(t *testing.T, h *host) {
+	eachInTime(t, rootAndUser, func(t *testing.T, h *host) {
 		s := h.serve()
 		run := h.sh("mkdir d; echo 1 >d/a; echo 2 >d/b; seq 100000 >long; chmod 0 d/a", "--hold").receipt().ID
 		body := func(paths string) string { return `{"receipt_id": "` + run + `", "paths": ` + paths + `}` }

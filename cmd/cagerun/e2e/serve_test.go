@@ -130,7 +130,7 @@ func (a *answer) stamped(stamp policy.Stamp, rule policy.Rule) *receipt.Receipt 
 }
 
 func TestServeNeverApprovesBlocked(t *testing.T) {
-	each(t, rootAndUser, func(t *testing.T, h *host) {
+	eachInTime(t, rootAndUser, func(t *testing.T, h *host) {
 		h.need("python3")
 		s := h.serve()
 		blocked := s.check(keyTheft).is(200, h.path("~/.ssh/id_ed25519")).stamped(policy.Blocked, policy.SecretPathRead)
@@ -232,7 +232,7 @@ func TestServeKeepsAGivenTokenToItself(t *testing.T) {
 }
 
 func TestServeRefusesBadRequests(t *testing.T) {
-	each(t, oneUser, func(_ *testing.T, h *host) {
+	eachInTime(t, oneUser, func(_ *testing.T, h *host) {
 		s := h.serve()
 		s.check("").is(400, "empty")
 		s.check(strings.Repeat("#", 64<<10+1)).is(400, "64KiB")
@@ -284,7 +284,7 @@ func TestServeRunsACommandInAScratchWorkspace(t *testing.T) {
 }
 
 func TestServeSharesTheCommandLinesLog(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		first := h.sh("true").receipt().ID
 		s := h.serve()
 		second := s.check("#!/bin/sh\ntrue").stamped(policy.Passed, policy.Clean).ID
@@ -305,7 +305,7 @@ func TestServeSharesTheCommandLinesLog(t *testing.T) {
 }
 
 func TestServeAnswersEveryCallOfAFlood(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		s := h.serve("--jobs", "2", "--queue", "8")
 		answers := make([]*answer, 200)
 		var calls sync.WaitGroup
@@ -330,7 +330,7 @@ func TestServeAnswersEveryCallOfAFlood(t *testing.T) {
 }
 
 func TestServeFinishesItsJobsBeforeItStops(t *testing.T) {
-	each(t, oneUser, func(t *testing.T, h *host) {
+	eachInTime(t, oneUser, func(t *testing.T, h *host) {
 		s := h.serve()
 		done := make(chan *answer)
 		go func() { done <- s.check("#!/bin/sh\nsleep 1; echo late") }()
