@@ -13,6 +13,13 @@ const cpythonSuites = `report=$(mktemp); trap 'rm "$report"' EXIT
 	test_pathlib test_posix test_pty test_fcntl test_mmap >&2
 cat "$report"`
 
+func (h *host) needCPythonSuites() {
+	h.t.Helper()
+	if h.native("/usr/bin/python3", "-c", "import test.test_fcntl").Status != 0 {
+		h.t.Skipf("needs CPython's test suite (libpython3-testsuite), installed where %s can run it", h.Identity)
+	}
+}
+
 type cpythonCase struct {
 	Name    string  `xml:"name,attr"`
 	Skipped *string `xml:"skipped"`
@@ -61,9 +68,7 @@ func namesUnmappedID(name, outcome, detail string) bool {
 // CPython's own tests of files, processes and terminals are an outside oracle.
 func TestCPythonSuitesGiveTheSameResultsCaged(t *testing.T) {
 	each(t, everyone, func(t *testing.T, h *host) {
-		if h.native("/usr/bin/python3", "-c", "import test.test_fcntl").Status != 0 {
-			t.Skip("needs CPython's test suite (libpython3-testsuite)")
-		}
+		h.needCPythonSuites()
 		reference := []string{"sh", "-c", cpythonSuites}
 		if h.Root() {
 			// A cage has no capabilities, so neither has the reference.
@@ -73,7 +78,8 @@ func TestCPythonSuitesGiveTheSameResultsCaged(t *testing.T) {
 		caged := cpythonResults(h.sh(cpythonSuites))
 		want := cpythonResults(native.wait())
 		// The cage's /tmp is a tmpfs, which takes the user's extended attributes from Linux 6.6.
-		if h.native("/usr/bin/python3", "-c", `import os, tempfile; f = tempfile.TemporaryFile(dir="/dev/shm"); os.setxattr(f.fileno(), "user.a", b"")`).Status != 0 {
+		probe := h.native("/usr/bin/python3", "-c", `import os, tempfile; f = tempfile.TemporaryFile(dir="/dev/shm"); os.setxattr(f.fileno(), "user.a", b"")`)
+		if strings.Contains(probe.Stderr, "Operation not supported") {
 			maps.DeleteFunc(want, func(name string, _ cpythonCase) bool { return strings.Contains(name, ".ExtendedAttributeTests.") })
 		}
 		for _, name := range slices.Sorted(maps.Keys(want)) {

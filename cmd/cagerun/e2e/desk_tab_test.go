@@ -42,6 +42,9 @@ func (h *host) openDesk(url string) *tab {
 	h.t.Cleanup(stop)
 	b := &tab{h.t, ctx}
 	b.do(chromedp.EmulateViewport(1280, 860), chromedp.Navigate(url))
+	if slowdown > 1 { // emulated, the animation leaves a snippet too little of the processor for its time limit
+		b.prefer("prefers-reduced-motion", "reduce")
+	}
 	return b
 }
 

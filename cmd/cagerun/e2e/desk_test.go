@@ -19,9 +19,6 @@ func TestDeskStampsApprovesAndRemembers(t *testing.T) {
 		b.shows("#entries", "echo new > out.txt")
 		b.until("location.hash === ''")
 		b.picture("empty")
-		if slowdown > 1 { // emulated, the animation leaves a snippet too little of the processor for its time limit
-			b.prefer("prefers-reduced-motion", "reduce")
-		}
 
 		b.inspect("clean", "PASSED")
 		b.shows("#output", "60")

@@ -320,9 +320,7 @@ func TestLiveUndoDoesWithoutAFileThatCouldNotBeSaved(t *testing.T) {
 
 func TestLiveGivesCPythonsSuitesWhatAStagedRunGives(t *testing.T) {
 	each(t, oneUser, func(t *testing.T, h *host) {
-		if h.native("/usr/bin/python3", "-c", "import test.test_fcntl").Status != 0 {
-			t.Skip("needs CPython's test suite (libpython3-testsuite)")
-		}
+		h.needCPythonSuites()
 		const inTree = "mkdir -p tmp; export TMPDIR=$PWD/tmp; " + cpythonSuites
 		staged := h.start(h.caged("--hold", "--", "sh", "-c", inTree))
 		h.Dir = h.mkdir("~/live")

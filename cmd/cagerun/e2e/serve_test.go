@@ -232,7 +232,7 @@ func TestServeKeepsAGivenTokenToItself(t *testing.T) {
 }
 
 func TestServeRefusesBadRequests(t *testing.T) {
-	eachInTime(t, oneUser, func(_ *testing.T, h *host) {
+	each(t, oneUser, func(_ *testing.T, h *host) {
 		s := h.serve()
 		s.check("").is(400, "empty")
 		s.check(strings.Repeat("#", 64<<10+1)).is(400, "64KiB")
