@@ -34,10 +34,10 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	if err != nil || r.OutOfPids {
 		return r, err
 	}
-	var tasks, private, shared, mapped int64
+	var tasks, private, shared, code int64
 	for i := range pids {
 		n := status(proc, &pids[i])
-		tasks, private, shared, mapped = tasks+n[0], private+(n[1]+n[2])<<10, shared+n[3]<<10, mapped+n[4]
+		tasks, private, shared, code = tasks+n[0], private+(n[1]+n[2])<<10, shared+n[3]<<10, code+n[5]
 	}
 	if began.Sub(w.searched) > searchEvery {
 		w.memfds, w.searched = memfdBytes(proc, pids), began
@@ -47,8 +47,9 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	if used > l.Memory {
 		used = proportional(proc, pids, files)
 	}
-	// Until its execve the command shares init's address space. A command that imitates that size is still held to the limit.
-	if used > w.peak && mapped != fields(proc+"/1/status", "VmSize:")[0] {
+	// Until its execve the command shares init's address space, in which only the size of the code cannot change between
+	// two readings. A command that imitates that size is still held to the limit.
+	if used > w.peak && code != fields(proc+"/1/status", "VmExe:")[0] {
 		w.peak = used
 	}
 
@@ -62,11 +63,11 @@ func (w *watchdog) read(l Limits, proc string, files int64) (Reading, error) {
 	return r, nil
 }
 
-// status gives a process's threads, and its private, swapped, shared and mapped kilobytes.
+// status gives a process's threads, and its kilobytes: private, swapped, shared, mapped and of code.
 // Once its first thread has ended, /proc shows its memory and descriptors only
 // under the others, so pid then becomes the folder of one of those.
 func status(proc string, pid *string) []int64 {
-	keys := []string{"Threads:", "RssAnon:", "VmSwap:", "RssShmem:", "VmSize:"}
+	keys := []string{"Threads:", "RssAnon:", "VmSwap:", "RssShmem:", "VmSize:", "VmExe:"}
 	n := fields(proc+"/"+*pid+"/status", keys...)
 	if n[0] > 1 && n[4] == 0 {
 		threads, _ := names(proc + "/" + *pid + "/task") // it may have ended
