@@ -3,6 +3,7 @@ package vet
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -68,6 +69,9 @@ func behindShim(ctx context.Context, req *runtime.Request, shim string, identify
 	cmd := exec.CommandContext(ctx, shim, identify...)
 	cmd.Dir, cmd.WaitDelay = req.Home, time.Second
 	out, err := cmd.Output()
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return "", policy.Usagef("the shim %s gave no answer within %v; run it once yourself, and try again", termtext.Quote(shim), shimTimeout)
+	}
 	path := strings.TrimSpace(string(out))
 	if err != nil || !filepath.IsAbs(path) {
 		return "", policy.Usagef("the shim %s names no interpreter; choose a global version in its version manager", termtext.Quote(shim))

@@ -43,6 +43,9 @@ type memo struct {
 
 const memoVersion = 1
 
+// toolTimeout is how long a tool may take to answer.
+var toolTimeout = time.Minute
+
 // ask runs the tool on the host, so nothing that a cage can change may choose
 // the program or its configuration.
 func ask(h *Host, q question) ([]string, error) {
@@ -58,13 +61,15 @@ func ask(h *Host, q question) ([]string, error) {
 		return m.use(h)
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), toolTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, q.args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", env, time.Second
 	output, err := cmd.Output()
 	if err == nil {
 		m, err = q.read(output)
+	} else if ctx.Err() != nil {
+		err = fmt.Errorf("no answer within %v", toolTimeout)
 	}
 	if err == nil && len(m.Hosts) == 0 {
 		err = errors.New("it names no registry")

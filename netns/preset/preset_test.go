@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"cagerun/policy/network"
 )
@@ -78,6 +79,17 @@ func TestAToolIsAskedAgainOnlyAfterAChange(t *testing.T) {
 	}
 	if calls, _ := os.ReadFile(filepath.Join(c.Home, "calls")); string(calls) != "called\ncalled\n" {
 		t.Errorf("calls: %q", calls)
+	}
+}
+
+func TestAToolThatHangsIsSaidToGiveNoAnswer(t *testing.T) {
+	defer func(usual time.Duration) { toolTimeout = usual }(toolTimeout)
+	toolTimeout = 50 * time.Millisecond
+	bin := t.TempDir()
+	c := testHost(t, "PATH="+bin)
+	writeFile(t, filepath.Join(bin, "npm"), "#!/bin/sh\nexec /bin/sleep 60\n")
+	if _, err := c.Expand("npm"); err == nil || !strings.Contains(err.Error(), "no answer within 50ms; allow") {
+		t.Errorf("got %v", err)
 	}
 }
 
