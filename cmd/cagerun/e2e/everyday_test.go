@@ -102,16 +102,17 @@ func (l *livedIn) wantNativeResult(t *testing.T, c everydayCommand) fault {
 }
 
 // compare describes how a caged run differs from a native one. A line that differs between
-// native runs, such as a commit's id or a file that holds the time, may differ here too.
+// native runs, such as a commit's id or a file that holds the time, may differ here too, and so may their number.
 func (l *livedIn) compare(t *testing.T, c everydayCommand, want, got []string) string {
 	const repeats = 8 // some differ only every other time
-	steady := want
-	for i := 0; len(without(steady, got)) > 0 || len(got) > len(want); i++ {
+	steady, most := want, len(want)
+	for i := 0; len(without(steady, got)) > 0 || len(got) > most; i++ {
 		if i == repeats {
 			return fmt.Sprintf("only native:\n%s\nonly caged:\n%s", tail(strings.Join(without(steady, got), "\n")), tail(strings.Join(without(got, want), "\n")))
 		}
 		time.Sleep(300 * time.Millisecond) // some formats count time in steps of two seconds
-		steady = without(steady, without(steady, l.observe(t, c, l.try(t, c, false))))
+		again := l.observe(t, c, l.try(t, c, false))
+		steady, most = without(steady, without(steady, again)), max(most, len(again))
 	}
 	return ""
 }
