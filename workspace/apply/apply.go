@@ -85,7 +85,11 @@ func (c *Changes) Apply() error {
 // those before it.
 func (c *Changes) moveAll(d direction) error {
 	m := c.newMover(d, false)
-	if err := m.run(); err != nil {
+	err := c.lockGit(d)
+	if err == nil {
+		err = m.run()
+	}
+	if err != nil {
 		return errors.Join(calledOff{err}, c.reverse(d, m.moved))
 	}
 	return c.settle(d, nil)
@@ -119,6 +123,7 @@ func (c *Changes) reverse(d direction, moved []bool) error {
 
 // settle records in the journal that the announced moves are done, except those in failed.
 func (c *Changes) settle(d direction, failed map[int]error) error {
+	c.unlockGit()
 	for i, s := range c.states {
 		if s == d.during {
 			c.states[i] = d.after
@@ -164,7 +169,10 @@ func (c *Changes) afterDeath(mend func(direction) error, directions ...direction
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(mend(d), lock.Close()); err != nil {
+		_ = c.lockGit(d) // what is half moved must be mended even so
+		err = mend(d)
+		c.unlockGit()
+		if err := errors.Join(err, lock.Close()); err != nil {
 			return fmt.Errorf("mend an interrupted change: %w", err)
 		}
 	}

@@ -103,6 +103,7 @@ type Changes struct {
 	states        []State
 	stateDir, dir string
 	lock          *os.File
+	gitLocks      []string
 	reading       bool
 	rules         *review.Rules // filled by the method today
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 
 	"cagerun/internal/fspath"
 	"cagerun/internal/inuse"
@@ -98,26 +97,6 @@ func (p *Plan) busy(d direction, chosen []bool) (at []int) {
 	return at
 }
 
-// lockedByGit reports that git is about to replace a file of its own, as it is while an editor is open
-// for `git commit -a`. It waits out the short lock of an editor's `git status`.
-func lockedByGit(e *change.Entry, ownLocks map[string]bool) bool {
-	const tries, pause = 10, 10 * time.Millisecond
-	lock := e.Name() + ".lock"
-	if !e.InGit() || ownLocks[lock] {
-		return false
-	}
-	for range tries {
-		if !nolinks.Lstat(lock).Exists() {
-			return false
-		}
-		if e.Quiet {
-			break // it is left out, at no loss
-		}
-		time.Sleep(pause)
-	}
-	return true
-}
-
 func (p *Plan) busyError(at ...int) *ConflictError {
 	const mostNamed = 100
 	var paths []string
@@ -128,7 +107,7 @@ func (p *Plan) busyError(at ...int) *ConflictError {
 	for _, i := range at {
 		e := &p.Entries[i]
 		file := BusyFile{change.Display(e.Name(), string(p.Root)), users[e.Name()]}
-		if file.User == "" && e.InGit() && nolinks.Lstat(e.Name()+".lock").Exists() {
+		if file.User == "" && e.InGit() && gitHolds(e.Name()+".lock") {
 			file.User = "git (" + file.Path + ".lock)"
 		}
 		err.Busy = append(err.Busy, file)
