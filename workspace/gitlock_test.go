@@ -2,6 +2,8 @@ package workspace
 
 import (
 	"errors"
+	"io"
+	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -101,5 +103,36 @@ func TestTheLocksOfADeadMoveAreFreed(t *testing.T) {
 			defer c.Close()
 			must(c.Resume())
 		})
+	}
+}
+
+func TestUndoLeavesTheObjectsThatGitNamesMeanwhile(t *testing.T) {
+	for _, rival := range []string{"git branch mine", "git tag -am mine v1", "git update-ref refs/notes/mine HEAD", "git worktree add -q --detach ../other"} {
+		b := newBench(t, oneCommit)
+		c := b.load(b.finished(policy.Policy{}, commit))
+		c.Moving = func(apply.Result) error {
+			b.sh(b.root, rival)
+			return nil
+		}
+		must(c.Undo(nil, false))
+		if got := b.sh(b.root, "git fsck --no-dangling; git log --format=%s main; git log --format=%s --all -- caged"); got != "start\ncaged\n" {
+			t.Errorf("beside %s: %q", rival, got)
+		}
+	}
+}
+
+func TestUndoLeavesTheObjectsForAGitThatHasYetToWrite(t *testing.T) {
+	b := newBench(t, oneCommit)
+	c := b.load(b.finished(policy.Policy{}, commit))
+	tip := strings.TrimSpace(b.sh(b.root, "git rev-parse HEAD"))
+	rival := exec.Command("git", "update-ref", "--stdin")
+	rival.Dir, rival.Env = b.root, []string{"HOME=" + b.home}
+	orders := must(rival.StdinPipe())
+	check(t, rival.Start())
+	must(c.Undo(nil, false))
+	must(io.WriteString(orders, "create refs/tags/v1 "+tip+"\n"))
+	check(t, errors.Join(orders.Close(), rival.Wait()))
+	if got := b.sh(b.root, "git fsck --no-dangling; git log --format=%s main; git show v1:caged"); got != "start\nx\n" {
+		t.Errorf("got %q", got)
 	}
 }

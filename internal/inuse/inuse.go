@@ -89,3 +89,16 @@ func Users(paths []string) map[string]string {
 	}
 	return users
 }
+
+// WorkingDirs gives the current folder of each process of a program, where /proc tells.
+func WorkingDirs(program string) (dirs []string) {
+	processes, _ := filepath.Glob("/proc/[0-9]*") // only a bad pattern fails
+	for _, process := range processes {
+		if name, _ := os.ReadFile(process + "/comm"); string(name) == program+"\n" { // it may have ended
+			if dir, err := os.Readlink(process + "/cwd"); err == nil {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return dirs
+}

@@ -45,6 +45,10 @@ func (c *Changes) carryOut(d direction, chosen []bool, overwrite bool) (Result, 
 	}
 	defer lock.Close()
 	kept := c.spareRefs(d, chosen)
+	var emptied []string
+	if d == backward {
+		emptied = c.spareObjects(chosen)
+	}
 	if slices.Contains(chosen, true) {
 		if err := c.checkTree(d, chosen, overwrite); err != nil {
 			return Result{}, err
@@ -70,7 +74,7 @@ func (c *Changes) carryOut(d direction, chosen []bool, overwrite bool) (Result, 
 			return Result{}, err
 		}
 	}
-	return result, c.branchOff(d, kept)
+	return result, errors.Join(c.returnObjects(emptied, chosen), c.branchOff(d, kept))
 }
 
 // Apply carries out the journal that Keep has just written.

@@ -29,9 +29,6 @@ func (c *Changes) spareRefs(d direction, chosen []bool) (all []spared) {
 			all = append(all, s)
 		}
 	}
-	if d == backward {
-		c.spareObjects(chosen)
-	}
 	return all
 }
 
@@ -183,34 +180,4 @@ func (c *Changes) wordSpared(s *spared, branches []string) string {
 		line += "; the run's commits are on the branch " + strings.Join(branches, " and ")
 	}
 	return line
-}
-
-// spareObjects leaves a run's git objects in each repository that has been used
-// since: a commit of the user's may rest on what the run only staged.
-func (c *Changes) spareObjects(chosen []bool) {
-	own := map[string]*change.Entry{}
-	for i := range c.Entries {
-		if e := &c.Entries[i]; chosen[i] && e.New.Exists() {
-			own[e.Name()] = e
-		}
-	}
-	used := map[string]bool{}
-	for i := range c.Entries {
-		e := &c.Entries[i]
-		cut := strings.LastIndex(e.Name(), "/objects/")
-		if cut < 0 || !chosen[i] || e.Old.Exists() || e.IsDir() {
-			continue
-		}
-		dir := e.Name()[:cut]
-		if _, known := used[dir]; !known {
-			used[dir] = false
-			if git.IsDir(nolinks.Host{}, dir) {
-				nolinks.Walk(dir, func(path string, n nolinks.Node) bool {
-					used[dir] = used[dir] || !n.IsDir() && n.Ctime > c.Began && (own[path] == nil || !backward.expects(own[path], &n))
-					return !used[dir] && path != dir+"/objects"
-				})
-			}
-		}
-		chosen[i] = !used[dir]
-	}
 }
